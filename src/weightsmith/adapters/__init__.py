@@ -1,0 +1,1 @@
+"""Steps that turn a checkpoint into another without reading its weights."""

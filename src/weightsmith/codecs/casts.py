@@ -1,0 +1,115 @@
+"""Casts between float types. They round as torch does, keep NaN, and never clip or overflow a finite value."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import ml_dtypes
+import numkong
+import numpy as np
+
+from weightsmith.core.dtypes import BF16, F8_E4M3, F8_E5M2, F16, F32, DType
+from weightsmith.core.errors import RefusedError
+from weightsmith.core.sharing import lease
+from weightsmith.core.tensor import Array, Tensor
+from weightsmith.core.views import Computed
+
+_SIMD_NAMES = {F32: "f32", F16: "f16", BF16: "bf16", F8_E4M3: "e4m3", F8_E5M2: "e5m2"}
+
+
+class OutOfRangeError(RefusedError):
+    """A value does not fit the dtype that it should be stored in."""
+
+
+@cache
+def largest(dtype: DType) -> float:
+    """The largest finite value of a float type."""
+    return float(ml_dtypes.finfo(dtype.numpy).max)
+
+
+def peak(values: Array) -> float:
+    """The largest magnitude in a flat float array: NaN if it holds one, and 0 if it is empty."""
+    if not values.size:
+        return 0.0
+    if values.dtype.name.endswith(("fnuz", "fnu")):  # These do not order their NaN above their numbers.
+        values = values.astype(np.float32)
+    # Floats order as their bits do, NaN above Inf. The signed maximum finds the top positive value and the
+    # unsigned one the top negative, many times faster than any test on the floats.
+    width = values.dtype.itemsize
+    magnitude = (1 << (8 * width - 1)) - 1
+    top = max(int(values.view(f"i{width}").max()), int(values.view(f"u{width}").max()) & magnitude)
+    return float(np.array(top, f"u{width}").view(values.dtype))
+
+
+def convert(values: Array, source: DType, target: DType, name: str = "A tensor") -> Array:
+    """A flat array of `source` values as `target`. `name` is for the error when a value does not fit."""
+    if source == target:
+        return values
+    if source in _SIMD_NAMES and target in _SIMD_NAMES and peak(values) <= largest(target):
+        out = np.empty(values.shape, target.numpy)
+        numkong.astype(values, _SIMD_NAMES[target], out=out)
+        return out
+    return _convert_with_care(values, target, name)
+
+
+def _convert_with_care(values: Array, target: DType, name: str) -> Array:
+    # The SIMD casts turn NaN into numbers, so whatever is not plainly in range comes this way.
+    with np.errstate(all="ignore"):
+        # torch narrows a double through float32, and we round as it does.
+        out: Array = values.astype(np.float32 if target.size < 8 else np.float64).astype(target.numpy)
+        lost = ~np.isnan(values) & (np.isnan(out) | (np.isinf(out) != np.isinf(values)))
+    if lost.any():
+        worst = float(np.abs(values[lost].astype(np.float64)).max())
+        fits = "bf16 or f32" if worst <= largest(BF16) else "a wider type"
+        raise OutOfRangeError(
+            f"{name} holds {worst:g}, but {target} ends at {largest(target):g}. Use --dtype {fits} instead."
+        )
+    return out
+
+
+def floats(tensor: Tensor, start: int, stop: int) -> Array:
+    """Values `start:stop` of any tensor as float32, dequantised. Callers must not change the array."""
+    values = tensor.exact()
+    if values.dtype.kind in ("packed", "complex"):
+        raise RefusedError(f"{values.dtype} tensors can be copied, but not computed with.")
+    return convert(values.read(start, stop), values.dtype, F32)
+
+
+def as_f32(tensor: Tensor) -> Tensor:
+    """The values of any tensor as a lazy F32 one."""
+    values = tensor.exact()
+    return Computed(F32, tensor.shape, lambda start, stop: floats(values, start, stop))
+
+
+def tensor_peak(tensor: Tensor) -> float:
+    """The largest magnitude among a float tensor's values, by one pass over them. NaN if it holds one."""
+    values = tensor.exact()
+    with lease():
+        return float(np.max([peak(values.read(*span)) for span in values.spans()], initial=0.0))
+
+
+def cast(tensor: Tensor, dtype: DType, name: str = "A tensor") -> Tensor:
+    """The tensor's values, rounded once to a plain float type."""
+    if tensor.dtype == dtype and not tensor.scheme:
+        return tensor
+    values = tensor.exact()
+    return Computed(dtype, tensor.shape, lambda *span: convert(values.read(*span), values.dtype, dtype, name))
+
+
+class Rounded(Tensor):
+    """A computed result that is stored as `dtype`, while later steps still see it unrounded."""
+
+    def __init__(self, result: Tensor, dtype: DType, name: str = "A tensor") -> None:
+        self.dtype, self.shape = dtype, result.shape
+        self._result, self._rounded = result, cast(result, dtype, name)
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._rounded.read(start, stop)
+
+    def exact(self) -> Tensor:
+        return self._result.exact()
+
+
+def result_dtype(original: Tensor) -> DType:
+    """The dtype for a result that replaces `original`. Quantised and fp8 weights are widened, not requantised."""
+    return BF16 if original.scheme or original.dtype.size == 1 else original.dtype

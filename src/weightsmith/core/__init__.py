@@ -1,0 +1,1 @@
+"""What everything else stands on: lazy tensors, checkpoints, adapters, byte sources and the writer."""

@@ -1,0 +1,169 @@
+"""The checkpoint, which every format opens to, and the account of what was done to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
+
+from weightsmith.core.sharing import forget
+from weightsmith.core.sources import Source
+from weightsmith.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from weightsmith.core.adapter import Adapter
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+class Finding(NamedTuple):
+    """Something wrong or odd about a file. A `fatal` one makes it unsound."""
+
+    code: str
+    problem: str
+    advice: str = ""
+    fatal: bool = False
+    tensor: str | None = None
+
+
+class Origin(NamedTuple):
+    """Where a checkpoint was read from, and what the reader noticed."""
+
+    path: str = ""
+    format: str = "memory"
+    sources: tuple[Source, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    extras: Mapping[str, Any] = _NOTHING
+    """What the container holds besides tensors and metadata, such as the configs of a folder."""
+
+
+class Entries(TypedDict, total=False):
+    """What one step adds to the account."""
+
+    renamed: Mapping[str, str]
+    changed: Mapping[str, str]
+    kept: Mapping[str, str]
+    dropped: Mapping[str, str]
+    unmatched: Mapping[str, str]
+    notes: tuple[str, ...]
+    figures: Mapping[str, Callable[[], Any]]
+
+
+class Account(NamedTuple):
+    """What the steps so far have done, by the name that each tensor had at the time.
+
+    `renamed` gives the new name. `changed`, `kept` (spared from a change), `dropped` and `unmatched` give a
+    short phrase, which should be the same for tensors that were treated alike. `figures` are worked out
+    once the data has been written.
+    """
+
+    renamed: Mapping[str, str] = _NOTHING
+    changed: Mapping[str, str] = _NOTHING
+    kept: Mapping[str, str] = _NOTHING
+    dropped: Mapping[str, str] = _NOTHING
+    unmatched: Mapping[str, str] = _NOTHING
+    notes: tuple[str, ...] = ()
+    figures: Mapping[str, Callable[[], Any]] = _NOTHING
+
+    def then(self, later: Account) -> Account:
+        """This account followed by a later one."""
+        return Account(
+            _chain_renames(self.renamed, later.renamed),
+            _both(self.changed, later.changed),
+            _both(self.kept, later.kept),
+            _both(self.dropped, later.dropped),
+            _both(self.unmatched, later.unmatched),
+            tuple(dict.fromkeys(self.notes + later.notes)),
+            {**self.figures, **later.figures},
+        )
+
+
+def _chain_renames(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    between = set(first.values())
+    chained = {old: second.get(new, new) for old, new in first.items()}
+    chained |= {old: new for old, new in second.items() if old not in between}
+    return {old: new for old, new in chained.items() if old != new}
+
+
+def _both(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    twice = {name: f"{first[name]}; {what}" for name, what in second.items() if first.get(name, what) != what}
+    return {**first, **second, **twice}
+
+
+class Checkpoint(Mapping[str, Tensor]):
+    """An immutable, ordered mapping from names to lazy tensors, with text metadata."""
+
+    def __init__(
+        self,
+        tensors: Mapping[str, Tensor],
+        metadata: Mapping[str, str] = _NOTHING,
+        origin: Origin = Origin(),  # noqa: B008
+        account: Account = Account(),  # noqa: B008
+    ) -> None:
+        self._tensors = dict(tensors)
+        self.metadata: Mapping[str, str] = MappingProxyType(dict(metadata))
+        self.origin, self.account = origin, account
+
+    def derive(
+        self,
+        tensors: Mapping[str, Tensor] | None = None,
+        metadata: Mapping[str, str] | None = None,
+        **entries: Unpack[Entries],
+    ) -> Checkpoint:
+        """The next checkpoint of a chain: other tensors or metadata, and an account of the difference."""
+        return Checkpoint(
+            self._tensors if tensors is None else tensors,
+            self.metadata if metadata is None else metadata,
+            self.origin,
+            self.account.then(Account(**entries)),
+        )
+
+    def using(self, *others: Checkpoint) -> Checkpoint:
+        """Record that tensors here also read from `others`, so that their files are guarded and closed too."""
+        sources = dict.fromkeys(source for each in (self, *others) for source in each.origin.sources)
+        return Checkpoint(
+            self._tensors, self.metadata, self.origin._replace(sources=tuple(sources)), self.account
+        )
+
+    def with_extras(self, **extras: Any) -> Checkpoint:
+        origin = self.origin._replace(extras={**self.origin.extras, **extras})
+        return Checkpoint(self._tensors, self.metadata, origin, self.account)
+
+    def apply(self, adapter: Adapter) -> Checkpoint:
+        return adapter(self)
+
+    def close(self) -> None:
+        forget()
+        for source in self.origin.sources:
+            source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    # The dict's own views are several times faster than those that Mapping derives.
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def keys(self) -> KeysView[str]:
+        return self._tensors.keys()
+
+    def values(self) -> ValuesView[Tensor]:
+        return self._tensors.values()
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return self._tensors.items()
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.origin.path or 'in memory'}: {len(self)} tensors>"

@@ -1,0 +1,31 @@
+"""Every failure that a file or a request can cause. Messages say what is wrong and what to do."""
+
+from __future__ import annotations
+
+from os import PathLike
+
+
+class WeightsmithError(Exception):
+    """The base of every error that weightsmith raises on purpose."""
+
+
+class UsageError(WeightsmithError):
+    """The request makes no sense, whatever the files hold."""
+
+
+class RefusedError(WeightsmithError):
+    """Carrying on would give a wrong result, lose data or harm a file."""
+
+
+class BadFileError(WeightsmithError):
+    """A file is missing, damaged or not what its name says. `code` names the kind of damage."""
+
+    def __init__(
+        self, path: str | PathLike[str], problem: str, advice: str = "", code: str = "damaged"
+    ) -> None:
+        # All arguments go to the base class so that the error can cross a process boundary.
+        super().__init__(str(path), problem, advice, code)
+        self.path, self.problem, self.advice, self.code = str(path), problem, advice, code
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.problem.rstrip('.')}. {self.advice}".rstrip()

@@ -1,0 +1,118 @@
+"""Results that many chunks need, computed once whichever thread asks first."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+BUDGET = 160 * 2**20
+"""While whole-tensor results hold more bytes than this, a worker that holds none waits to compute one."""
+
+
+class Once(Generic[T]):
+    """A small result, such as a scale or a norm, that is kept for good."""
+
+    def __init__(self, compute: Callable[[], T]) -> None:
+        self._compute = compute
+        self._lock = threading.Lock()
+        self._result: list[T] = []
+
+    def __call__(self) -> T:
+        with self._lock:
+            if not self._result:
+                self._result.append(self._compute())
+            return self._result[0]
+
+
+class _Held(Generic[T]):
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+
+class _Lease(threading.local):
+    def __init__(self) -> None:
+        self.held: set[_Held[Any]] | None = None
+        self.nbytes = 0
+
+
+class _Ledger:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.nbytes = 0
+        # Neighbours often need the same result: the q, k and v of one matrix, or views of one storage.
+        self.latest: set[_Held[Any]] = set()
+
+
+_lease = _Lease()
+_ledger = _Ledger()
+
+
+@contextmanager
+def lease() -> Iterator[None]:
+    """Keep every `Whole` result that this thread uses until the block ends. Wrap the reading of one tensor."""
+    if _lease.held is not None:
+        yield
+        return
+    _lease.held = set()
+    try:
+        yield
+    finally:
+        held, _lease.held = _lease.held, None
+        if held or _lease.nbytes:
+            with _ledger.changed:
+                _ledger.nbytes -= _lease.nbytes
+                _ledger.latest, _lease.nbytes = held, 0
+                _ledger.changed.notify_all()
+
+
+def forget() -> None:
+    """Free the result that was kept for a neighbour."""
+    _ledger.latest = set()
+
+
+class Whole(Generic[T]):
+    """A result as large as a tensor, such as a transpose, that is freed when no lease holds it."""
+
+    def __init__(self, nbytes: int, compute: Callable[[], T]) -> None:
+        self._nbytes = nbytes
+        self._compute = compute
+        self._lock = threading.Lock()
+        self._held: Callable[[], _Held[T] | None] = lambda: None
+
+    def __call__(self) -> T:
+        with lease():
+            held = self._held() or self._produce()
+            assert _lease.held is not None
+            _lease.held.add(held)
+            return held.value
+
+    def _produce(self) -> _Held[T]:
+        # A thread that holds bytes never waits for more, and none waits inside the lock: so no deadlock.
+        with _ledger.changed:
+            forget()
+            _ledger.changed.wait_for(lambda: _lease.nbytes or _ledger.nbytes <= BUDGET)
+            _ledger.nbytes += self._nbytes + 1
+            _lease.nbytes += self._nbytes + 1
+        with self._lock:
+            held = self._held() or _Held(self._compute())
+            self._held = weakref.ref(held)
+            return held
+
+
+class Tally:
+    """Sums gathered while chunks pass, such as squared errors. A chunk that is read twice counts once."""
+
+    def __init__(self) -> None:
+        self._chunks: dict[int, tuple[float, ...]] = {}
+
+    def add(self, start: int, *sums: float) -> None:
+        self._chunks[start] = sums
+
+    def totals(self) -> tuple[float, ...]:
+        """Each sum over all chunks, in an order that no thread count changes. Empty if nothing was read."""
+        return tuple(map(sum, zip(*(self._chunks[start] for start in sorted(self._chunks)), strict=True)))

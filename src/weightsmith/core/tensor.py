@@ -1,0 +1,144 @@
+"""The lazy tensor: its dtype and shape are known now, and its data comes on request."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from weightsmith.core import dtypes
+from weightsmith.core.dtypes import DType
+from weightsmith.core.sharing import lease
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from weightsmith.core.sources import Source
+
+Array: TypeAlias = "NDArray[Any]"
+Shape: TypeAlias = tuple[int, ...]
+
+CHUNK = 1 << 18
+"""Values in a chunk: enough to hide Python's overhead, few enough to stay in a core's cache."""
+
+
+class Tensor(ABC):
+    """Subclasses set `dtype` and `shape` and implement `read`, which any thread may call at any time."""
+
+    __slots__ = ("dtype", "shape")
+    dtype: DType
+    shape: Shape
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """Values `start:stop` in row-major order, as a flat contiguous array that callers must not change.
+
+        A packed dtype gives the bytes of those values, and both ends must lie on a block boundary.
+        """
+
+    @property
+    def scheme(self) -> str | None:
+        """How the stored numbers encode the weight ("q4_k", "fp8_scaled"), or None when they are the weight."""
+        return None
+
+    def exact(self) -> Tensor:
+        """The values that this tensor stands for: dequantised, or not yet rounded. Arithmetic starts here."""
+        return self
+
+    def stored(self, name: str) -> dict[str, Tensor]:
+        """What a file holds for this value: itself, and the side tensors of a quantised weight."""
+        return {name: self}
+
+    def rows(self, start: int, stop: int) -> Tensor:
+        """A lazy slice along the first axis."""
+        from weightsmith.core.views import Window
+
+        return Window(self, start * self.row_size, (stop - start, *self.shape[1:]))
+
+    def joined(self, others: Sequence[Tensor]) -> Tensor:
+        """This tensor and `others`, lazily stacked along the first axis."""
+        from weightsmith.core.views import join
+
+        return join([self, *others])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def row_size(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def nbytes(self) -> int:
+        return self.dtype.nbytes(self.size)
+
+    def spans(self, chunk: int = CHUNK) -> Iterator[tuple[int, int]]:
+        """The ranges in which to stream this tensor: whole rows where they fit, and always whole blocks."""
+        size, block = self.size, self.dtype.block
+        grains = (math.lcm(math.prod(self.shape[axis:]), block) for axis in range(1, len(self.shape)))
+        grain = next((grain for grain in grains if 0 < grain <= chunk), block)
+        step = max(chunk // grain, 1) * grain
+        return ((start, min(start + step, size)) for start in range(0, size, step))
+
+    def tobytes(self) -> bytes:
+        """The stored bytes, little-endian and row-major."""
+        return gather(self).tobytes()
+
+    def numpy(self) -> Array:
+        """The whole tensor as a new array. A quantised weight comes back dequantised."""
+        values = self.exact() if self.scheme else self
+        flat = gather(values)
+        return flat if values.dtype.kind == "packed" else flat.reshape(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.scheme or self.dtype} {list(self.shape)}>"
+
+
+def gather(tensor: Tensor) -> Array:
+    """All that `tensor.read` gives, in one new flat array. Steps on the way still run chunk by chunk."""
+    import numpy as np
+
+    flat = np.empty(tensor.nbytes, np.uint8)
+    with lease():
+        for start, stop in tensor.spans():
+            flat[tensor.dtype.nbytes(start) : tensor.dtype.nbytes(stop)] = tensor.read(start, stop).view(
+                np.uint8
+            )
+    return flat.view(tensor.dtype.numpy)
+
+
+def cut(flat: Array, dtype: DType, start: int, stop: int) -> Array:
+    """Values `start:stop` of an array such as `read` gives."""
+    return flat[start:stop] if dtype.block == 1 else flat[dtype.nbytes(start) : dtype.nbytes(stop)]
+
+
+class Stored(Tensor):
+    """A tensor that lies contiguous and little-endian in a source, from byte `offset`."""
+
+    __slots__ = ("offset", "source")
+
+    def __init__(self, source: Source, offset: int, dtype: DType, shape: Shape) -> None:
+        self.source, self.offset, self.dtype, self.shape = source, offset, dtype, shape
+
+    def read(self, start: int, stop: int) -> Array:
+        import numpy as np
+
+        data = np.empty(self.dtype.nbytes(stop - start), np.uint8)
+        self.source.read_into(self.offset + self.dtype.nbytes(start), data.data)
+        return data.view(self.dtype.numpy)
+
+
+class InMemory(Tensor):
+    """An array as a tensor."""
+
+    def __init__(self, array: Array) -> None:
+        import numpy as np
+
+        self.dtype = next(dtype for dtype in dtypes.BY_NAME.values() if dtype.array == array.dtype.name)
+        self.shape = array.shape
+        self._flat = np.ascontiguousarray(array, self.dtype.numpy).reshape(-1)
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._flat[start:stop]

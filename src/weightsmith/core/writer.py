@@ -1,0 +1,107 @@
+"""The one writer. A format plans a header and the place of each tensor; this streams the data there."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from weightsmith.core import staging
+from weightsmith.core.errors import RefusedError
+from weightsmith.core.sources import FileSource, Source
+from weightsmith.core.tensor import Tensor
+from weightsmith.core.workers import Progress, map_chunks
+
+_WRITEBACK_BYTES = 32 * 2**20
+
+
+class Placed(NamedTuple):
+    """A stored tensor and its offset from the start of the file."""
+
+    name: str
+    tensor: Tensor
+    offset: int
+
+
+class FilePlan(NamedTuple):
+    """One file to write. Gaps between the header, the tensors and `size` are zeros."""
+
+    path: Path
+    header: bytes
+    tensors: Sequence[Placed] = ()
+    size: int = 0
+    rewrite_header: Callable[[BinaryIO], bytes] | None = None
+    """Given the file with its data in place, returns a header of the same length, as for stored hashes."""
+
+    @property
+    def nbytes(self) -> int:
+        ends = (placed.offset + placed.tensor.nbytes for placed in self.tensors)
+        return max(self.size, len(self.header), max(ends, default=0))
+
+
+def write(
+    plans: Sequence[FilePlan],
+    sources: Sequence[Source] = (),
+    *,
+    force: bool = False,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> None:
+    """Write every file or none. They appear in order, so an index belongs after the files that it lists."""
+    targets = [plan.path for plan in plans]
+    staging.refuse_existing(targets, force)
+    for target in targets:
+        staging.clear_abandoned(target)
+    staging.refuse_full_disk(targets[-1], sum(plan.nbytes for plan in plans))
+    with staging.staged(targets, force) as files:
+        outputs = [_Output(file, plan.nbytes) for file, plan in zip(files, plans, strict=True)]
+        places = [(out, placed) for out, plan in zip(outputs, plans, strict=True) for placed in plan.tensors]
+        tensors = [placed.tensor for _, placed in places]
+        map_chunks(tensors, lambda index, start, stop: _copy(*places[index], start, stop), threads, progress)
+        # Headers go last, so that what a killed run leaves cannot pass for a model.
+        for file, output, plan in zip(files, outputs, plans, strict=True):
+            output.put(0, memoryview(plan.rewrite_header(file) if plan.rewrite_header else plan.header))
+        for source in sources:
+            source.verify()
+            source.close()
+
+
+def refuse_inputs(targets: Sequence[Path], sources: Sequence[Source]) -> None:
+    """Refuse to replace a file that is being read, under whatever name or link."""
+    inputs = [source.path for source in sources if isinstance(source, FileSource) and source.path.exists()]
+    for target in targets:
+        if target.exists() and any(target.samefile(path) for path in inputs):
+            raise RefusedError(f"{target} is also an input, and would be lost. Write to another name.")
+
+
+def _copy(output: _Output, placed: Placed, start: int, stop: int) -> None:
+    dtype = placed.tensor.dtype
+    data = placed.tensor.read(start, stop)
+    if data.nbytes != dtype.nbytes(stop - start) or (dtype.block == 1 and data.dtype != dtype.numpy):
+        raise RefusedError(
+            f"{placed.name} gave {data.size} {data.dtype} values for {stop - start} of {dtype}."
+        )
+    output.put(placed.offset + dtype.nbytes(start), data.view("u1").data)
+
+
+class _Output:
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file, self._unsynced = file, 0
+        # The system serialises writes to one file anyway, so one handle costs nothing.
+        self._lock = threading.Lock()
+        file.truncate(size)
+
+    def put(self, offset: int, data: memoryview) -> None:
+        with self._lock:
+            self._file.seek(offset)
+            self._file.write(data)
+            self._unsynced += len(data)
+            due = self._unsynced >= _WRITEBACK_BYTES
+            self._unsynced %= _WRITEBACK_BYTES
+        if due:
+            # A hint that starts the disk on what is written so far, which leaves little for the final sync.
+            with suppress(AttributeError, OSError):
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

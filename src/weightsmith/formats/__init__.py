@@ -1,0 +1,1 @@
+"""Containers: where the bytes of each tensor lie in a file."""

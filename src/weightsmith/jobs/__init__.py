@@ -1,0 +1,1 @@
+"""Opening and saving, and one function for each command that writes."""

@@ -1,0 +1,1 @@
+"""What the reading commands find, as plain data."""
