@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypedDict, Unpack
 
+from weightsmith.core.errors import BadFileError
 from weightsmith.core.sharing import forget
 from weightsmith.core.sources import Source
 from weightsmith.core.tensor import Tensor
@@ -17,13 +18,17 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 class Finding(NamedTuple):
-    """Something wrong or odd about a file. A `fatal` one makes it unsound."""
+    """Something odd about a file. An "unsound" file fails its check, and a "fatal" one cannot be used at all."""
 
     code: str
     problem: str
     advice: str = ""
-    fatal: bool = False
+    severity: Literal["note", "unsound", "fatal"] = "note"
     tensor: str | None = None
+
+    @classmethod
+    def from_error(cls, error: BadFileError) -> Finding:
+        return cls(error.code, error.problem, error.advice, "fatal")
 
 
 class Origin(NamedTuple):
@@ -121,9 +126,7 @@ class Checkpoint(Mapping[str, Tensor]):
     def using(self, *others: Checkpoint) -> Checkpoint:
         """Record that tensors here also read from `others`, so that their files are guarded and closed too."""
         sources = dict.fromkeys(source for each in (self, *others) for source in each.origin.sources)
-        return Checkpoint(
-            self._tensors, self.metadata, self.origin._replace(sources=tuple(sources)), self.account
-        )
+        return Checkpoint(self._tensors, self.metadata, self.origin._replace(sources=tuple(sources)), self.account)
 
     def with_extras(self, **extras: Any) -> Checkpoint:
         origin = self.origin._replace(extras={**self.origin.extras, **extras})

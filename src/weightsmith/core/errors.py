@@ -20,9 +20,7 @@ class RefusedError(WeightsmithError):
 class BadFileError(WeightsmithError):
     """A file is missing, damaged or not what its name says. `code` names the kind of damage."""
 
-    def __init__(
-        self, path: str | PathLike[str], problem: str, advice: str = "", code: str = "damaged"
-    ) -> None:
+    def __init__(self, path: str | PathLike[str], problem: str, advice: str = "", code: str = "damaged") -> None:
         # All arguments go to the base class so that the error can cross a process boundary.
         super().__init__(str(path), problem, advice, code)
         self.path, self.problem, self.advice, self.code = str(path), problem, advice, code

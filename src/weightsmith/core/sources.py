@@ -60,9 +60,7 @@ class FileSource(Source):
         except OSError as error:
             raise self._unreadable(error) from error
         if not stat.S_ISREG(status.st_mode):
-            raise BadFileError(
-                self.name, "this is not a regular file", "Save it to disk first.", "unreadable"
-            )
+            raise BadFileError(self.name, "this is not a regular file", "Save it to disk first.", "unreadable")
         self.size, self._modified = status.st_size, status.st_mtime_ns
 
     def read_into(self, offset: int, buffer: memoryview) -> None:

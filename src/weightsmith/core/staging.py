@@ -20,9 +20,7 @@ _STEM = 48
 def refuse_existing(targets: Sequence[Path], force: bool) -> None:
     for target in targets:
         if target.is_dir():
-            raise RefusedError(
-                f"{target} is a folder, so a file cannot be written there. Choose another name."
-            )
+            raise RefusedError(f"{target} is a folder, so a file cannot be written there. Choose another name.")
         if not force and os.path.lexists(target):
             raise RefusedError(f"{target} already exists. Use --force to replace it, or choose another name.")
 

@@ -103,9 +103,7 @@ def gather(tensor: Tensor) -> Array:
     flat = np.empty(tensor.nbytes, np.uint8)
     with lease():
         for start, stop in tensor.spans():
-            flat[tensor.dtype.nbytes(start) : tensor.dtype.nbytes(stop)] = tensor.read(start, stop).view(
-                np.uint8
-            )
+            flat[tensor.dtype.nbytes(start) : tensor.dtype.nbytes(stop)] = tensor.read(start, stop).view(np.uint8)
     return flat.view(tensor.dtype.numpy)
 
 

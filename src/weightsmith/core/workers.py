@@ -73,9 +73,7 @@ def _spans_of(tensor: Tensor, chunk: int) -> Callable[[], Sequence[tuple[int, in
 class _Crew:
     """Each worker takes a job of its own, so that whole-tensor steps run side by side; at the end they share."""
 
-    def __init__(
-        self, jobs: Sequence[Callable[[], Sequence[Any]]], compute: Callable[[int, Any], None]
-    ) -> None:
+    def __init__(self, jobs: Sequence[Callable[[], Sequence[Any]]], compute: Callable[[int, Any], None]) -> None:
         self._waiting = iter(enumerate(jobs))
         self._started: deque[tuple[int, deque[Any]]] = deque()
         self._compute = compute

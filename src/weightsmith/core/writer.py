@@ -81,9 +81,7 @@ def _copy(output: _Output, placed: Placed, start: int, stop: int) -> None:
     dtype = placed.tensor.dtype
     data = placed.tensor.read(start, stop)
     if data.nbytes != dtype.nbytes(stop - start) or (dtype.block == 1 and data.dtype != dtype.numpy):
-        raise RefusedError(
-            f"{placed.name} gave {data.size} {data.dtype} values for {stop - start} of {dtype}."
-        )
+        raise RefusedError(f"{placed.name} gave {data.size} {data.dtype} values for {stop - start} of {dtype}.")
     output.put(placed.offset + dtype.nbytes(start), data.view("u1").data)
 
 

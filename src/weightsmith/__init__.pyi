@@ -1,0 +1,15 @@
+from .adapters.cast import Cast as Cast
+from .core.adapter import Adapter as Adapter
+from .core.adapter import Chain as Chain
+from .core.checkpoint import Checkpoint as Checkpoint
+from .core.dtypes import DType as DType
+from .core.errors import BadFileError as BadFileError
+from .core.errors import RefusedError as RefusedError
+from .core.errors import UsageError as UsageError
+from .core.errors import WeightsmithError as WeightsmithError
+from .core.tensor import InMemory as InMemory
+from .core.tensor import Tensor as Tensor
+from .jobs.convert import convert as convert
+from .jobs.open import open as open
+from .jobs.save import Result as Result
+from .jobs.save import save as save

@@ -1,0 +1,5 @@
+import sys
+
+from weightsmith.cli.main import main
+
+sys.exit(main())

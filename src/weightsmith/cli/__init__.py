@@ -1,0 +1,1 @@
+"""The command: arguments and rendering, and no logic."""

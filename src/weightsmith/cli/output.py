@@ -1,0 +1,88 @@
+"""Printing: JSON lines, a terminal in which text from a file stays text, and numbers for people."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from weightsmith.core.workers import Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+# Control characters could move the cursor or retitle the window, and direction marks could disguise a name.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029\ud800-\udfff]")
+
+
+def safe(text: object) -> str:
+    """Text from a file or a path, fit for a terminal. Pass all such text through this."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def console(stderr: bool = False) -> Console:
+    """A console that reads no markup in strings. Style with `rich.text.Text` or `style=`."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def grid(*styles: str) -> Table:
+    """Borderless columns, one for each style, whose long values fold rather than being cut."""
+    from rich.table import Table
+
+    table = Table.grid(padding=(0, 2))
+    for style in styles:
+        table.add_column(style=style, overflow="fold")
+    return table
+
+
+def emit(record: Mapping[str, Any]) -> None:
+    """Print one line of strict, ASCII-only JSON."""
+    try:
+        line = json.dumps(record, allow_nan=False, default=str)
+    except ValueError:
+        line = json.dumps(json.loads(json.dumps(record, default=str), parse_constant=lambda _: None))
+    print(line)
+
+
+def report_error(message: str) -> None:
+    print("error:", "\n".join(map(safe, message.split("\n"))), file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress | None]:
+    """A callback that draws a bar on stderr, or None where that is not a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+
+    columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
+    with progress.Progress(label, *columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def size(nbytes: int) -> str:
+    return _scaled(nbytes, ("bytes", "kB", "MB", "GB", "TB"))
+
+
+def amount(number: int) -> str:
+    """A count in words, such as "860 million"."""
+    return _scaled(number, ("", "thousand", "million", "billion", "trillion"))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _scaled(number: int, units: tuple[str, ...]) -> str:
+    rounded = float(f"{min(number, 10**30):.3g}")
+    power = min(int(math.log10(max(rounded, 1))) // 3, len(units) - 1)
+    return f"{rounded / 1000**power:g} {units[power]}".strip()

@@ -1,0 +1,154 @@
+"""safetensors: a length, a JSON header, and then the tensors back to back."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from weightsmith.core import dtypes, limits
+from weightsmith.core.checkpoint import Checkpoint, Finding, Origin
+from weightsmith.core.errors import BadFileError, RefusedError
+from weightsmith.core.sources import Source
+from weightsmith.core.tensor import Stored, Tensor
+from weightsmith.core.writer import FilePlan, Placed
+
+METADATA = "__metadata__"
+DTYPES = {name: dtype for name, dtype in dtypes.BY_NAME.items() if dtype not in (dtypes.C32, dtypes.C128)}
+_SPELLINGS = DTYPES | {"F8": dtypes.F8_E4M3}
+_ADVICE = "The file is damaged, or was written by a faulty tool. Download or export it again."
+
+_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+
+
+class _Entry(msgspec.Struct, gc=False):
+    dtype: str
+    shape: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=limits.DIMENSIONS)]
+    data_offsets: tuple[_Count, _Count]
+
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_entry = msgspec.json.Decoder(_Entry).decode
+
+
+def read(source: Source) -> Checkpoint:
+    """The tensors in file order. A cut file still opens, with a fatal finding, so that it can be identified."""
+    length = int.from_bytes(source.read(0, 8), "little")
+    limits.enforce(source.name, "the size of the header", length, limits.HEADER_BYTES)
+    entries, stored_metadata = _parse(source.name, source.read(8, length).rstrip(b"\0"))
+    start = 8 + length
+    tensors, end = _tensors(source, entries, start)
+    metadata = {key: text if isinstance(text, str) else json.dumps(text) for key, text in stored_metadata.items()}
+    findings = _length_findings(source, start + end)
+    repair = "Other programs refuse such a file. `weightsmith convert` writes a copy that they accept."
+    if metadata != stored_metadata:
+        findings.append(Finding("metadata", "some metadata values are not strings", repair))
+    if "F8" in {entry.dtype for entry in entries.values()}:
+        findings.append(Finding("dtype", "F8_E4M3 is spelt F8", repair))
+    origin = Origin(source.name, "safetensors", (source,), tuple(findings), {"data_start": start})
+    return Checkpoint(tensors, metadata, origin)
+
+
+def _parse(path: str, header: bytearray) -> tuple[dict[str, _Entry], dict[str, Any]]:
+    try:
+        fields = _decode_fields(header)
+        limits.enforce(path, "the number of tensors", len(fields), limits.TENSORS)
+        _refuse_duplicates(path, header, fields)
+        metadata = json.loads(bytes(fields.pop(METADATA, b"null"))) or {}
+        json.dumps(metadata, ensure_ascii=False).encode()  # Lone surrogates could never be written back.
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise BadFileError(path, f"the header is not valid JSON ({error})", _ADVICE, "header") from error
+    if not isinstance(metadata, dict):
+        raise BadFileError(path, "the metadata is not a JSON object", _ADVICE, "header")
+    entries = {}
+    try:
+        for name, raw in fields.items():
+            entries[name] = _decode_entry(raw)
+    except (ValueError, msgspec.DecodeError) as error:
+        raise BadFileError(path, f"the header entry of {name} is wrong ({error})", _ADVICE, "header") from error
+    return entries, metadata
+
+
+def _refuse_duplicates(path: str, header: bytearray, fields: Mapping[str, msgspec.Raw]) -> None:
+    # Parsers keep the last of two equal keys. If what they kept accounts for every colon, nothing was lost.
+    if header.count(b":") == len(fields) + b"".join(fields.values()).count(b":"):
+        return
+    pairs = json.loads(header, object_pairs_hook=list)
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise BadFileError(path, f"the header lists {name} {count} times (a duplicate name)", _ADVICE, "header")
+
+
+def _tensors(source: Source, entries: Mapping[str, _Entry], start: int) -> tuple[dict[str, Tensor], int]:
+    tensors: dict[str, Tensor] = {}
+    end = 0
+    for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
+        dtype, (begin, stop), count = _SPELLINGS.get(entry.dtype), entry.data_offsets, math.prod(entry.shape)
+        if dtype is None:
+            advice = "The file is damaged, or needs a newer weightsmith."
+            raise BadFileError(source.name, f"{name} has the unknown dtype {entry.dtype}", advice, "header")
+        if count * dtype.size != (stop - begin) * dtype.block:
+            problem = f"{name} is {dtype} {list(entry.shape)}, which does not take the {stop - begin:,} bytes given"
+            raise BadFileError(source.name, problem, _ADVICE, "header")
+        if begin != end:
+            problem = f"{name} overlaps another tensor" if begin < end else f"there is a gap in the data before {name}"
+            raise BadFileError(source.name, problem, _ADVICE, "header")
+        tensors[name] = Stored(source, start + begin, dtype, entry.shape)
+        end = stop
+    return tensors, end
+
+
+def _length_findings(source: Source, expected: int) -> list[Finding]:
+    try:
+        source.require(expected)
+    except BadFileError as error:
+        return [Finding.from_error(error)]
+    if source.size == expected:
+        return []
+    problem = f"{source.size - expected:,} trailing bytes follow the last tensor"
+    return [Finding("trailing", problem, "The weights are whole. `weightsmith convert` writes a copy without them.")]
+
+
+def is_verbatim(tensors: Sequence[Tensor]) -> bool:
+    """Whether these tensors are one unbroken run of a file's bytes."""
+    stored = [tensor for tensor in tensors if isinstance(tensor, Stored)]
+    return len(stored) == len(tensors) and all(
+        one.source is other.source and one.offset + one.nbytes == other.offset
+        for one, other in itertools.pairwise(stored)
+    )
+
+
+def plan(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str], keep_order: bool = False) -> FilePlan:
+    """A file of stored tensors. The widest types go first, which aligns each tensor to its own width."""
+    names = list(tensors) if keep_order else sorted(tensors, key=lambda name: -_alignment(tensors[name]))
+    offsets = [0, *itertools.accumulate(tensors[name].nbytes for name in names)]
+    fields: dict[str, object] = {METADATA: {**metadata, "format": "pt"}}
+    for name, span in zip(names, itertools.pairwise(offsets), strict=True):
+        tensor = tensors[name]
+        if name == METADATA or tensor.dtype.name not in DTYPES:
+            raise RefusedError(f"safetensors cannot hold {name} ({tensor.dtype}). Leave it out with --exclude.")
+        fields[name] = _Entry(tensor.dtype.name, tuple(map(int, tensor.shape)), (int(span[0]), int(span[1])))
+    header = _encode(path, fields)
+    placed = [Placed(name, tensors[name], len(header) + offset) for name, offset in zip(names, offsets, strict=False)]
+    return FilePlan(path, header, placed)
+
+
+def _alignment(tensor: Tensor) -> int:
+    return tensor.dtype.size if tensor.dtype.block == 1 else 1
+
+
+def _encode(path: Path, fields: Mapping[str, object]) -> bytes:
+    try:
+        text = msgspec.json.encode(fields)
+    except UnicodeError as error:
+        raise RefusedError(f"{path}: a name or a metadata value is not valid text ({error}).") from error
+    text += b" " * (-len(text) % 8)
+    if len(text) > limits.HEADER_BYTES:
+        raise RefusedError(f"{path} would have a header of {len(text):,} bytes, which no loader accepts.")
+    return len(text).to_bytes(8, "little") + text

@@ -1,0 +1,74 @@
+"""Open any weight file, index or folder as a checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+from typing import TypeAlias, Unpack
+
+from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.errors import BadFileError
+from weightsmith.core.locations import Location, PathLike, locate
+from weightsmith.core.sources import Source
+from weightsmith.formats import detect
+from weightsmith.jobs.options import OpenOptions, refuse_unknown
+
+Input: TypeAlias = "PathLike | Checkpoint"
+
+
+def open(path: PathLike, **options: Unpack[OpenOptions]) -> Checkpoint:
+    """Read the header of a file, or of every file of a sharded model or a folder. Weights are read on request."""
+    refuse_unknown(options)
+    checkpoint = open_leniently(path, options)
+    for finding in checkpoint.origin.findings:
+        if finding.severity == "fatal":
+            checkpoint.close()
+            raise BadFileError(checkpoint.origin.path, finding.problem, finding.advice, finding.code)
+    return checkpoint
+
+
+@contextmanager
+def opened(source: Input, options: OpenOptions) -> Iterator[Checkpoint]:
+    """A job's input. A checkpoint that the caller opened is the caller's to close."""
+    if isinstance(source, Checkpoint):
+        yield source
+    else:
+        with open(source, **options) as checkpoint:
+            yield checkpoint
+
+
+def open_leniently(path: PathLike, options: OpenOptions) -> Checkpoint:
+    """As `open`, but a cut file or a missing shard is only a finding, so that what is there can be described."""
+    checkpoint = _read(locate(path), options)
+    if architecture := options.get("architecture"):
+        checkpoint = checkpoint.with_extras(architecture=architecture)
+    return checkpoint
+
+
+def _read(location: Location, options: OpenOptions) -> Checkpoint:
+    read_file = partial(_read_file, options=options)
+    if location.names() is not None:
+        from weightsmith.formats import folders
+
+        return folders.read(location, read_file, options.get("variant"))
+    source = location.source()
+    container = detect.container(source)
+    if container == "index":
+        from weightsmith.formats import shards
+
+        return shards.read_index(location, read_file)
+    return read_file(source, container)
+
+
+def _read_file(source: Source, container: str | None = None, *, options: OpenOptions) -> Checkpoint:
+    container = container or detect.container(source)
+    if container == "index":
+        raise BadFileError(source.name, "this is JSON, not a shard", "Download the file again.", "json")
+    if container == "pytorch":
+        from weightsmith.formats.pytorch.reader import read
+
+        return read(source, options.get("unwrap", True), options.get("assume_dtype"))
+    checkpoint: Checkpoint = import_module(f"weightsmith.formats.{container}").read(source)
+    return checkpoint

@@ -1,0 +1,128 @@
+"""Save a checkpoint in the container that its name asks for, and account for what was done."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
+
+from weightsmith.core import staging, writer
+from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.errors import RefusedError, UsageError
+from weightsmith.core.locations import PathLike, is_url, local_path
+from weightsmith.core.workers import thread_count
+from weightsmith.core.writer import FilePlan
+from weightsmith.jobs.options import Options, refuse_unknown
+
+TARGETS = {".safetensors": "safetensors", ".gguf": "gguf", ".bpk": "burnpack", "": "folder"}
+"""The module in `targets` for each suffix. Each has `plan(checkpoint, path, options) -> Planned`."""
+
+
+class Planned(NamedTuple):
+    """The files to write, and the checkpoint as it will be stored in them."""
+
+    checkpoint: Checkpoint
+    files: Sequence[FilePlan]
+    outdated: Sequence[Path] = ()
+    """Files of an earlier output under this name that loaders would read in place of the new one."""
+
+
+class Result(NamedTuple):
+    """What a writing job did, or in a dry run would do. The phrases are those of `Account`."""
+
+    path: str
+    format: str
+    dry_run: bool
+    size: int
+    written: dict[str, int]
+    """The size of each file, by path."""
+    tensors: dict[str, dict[str, Any]]
+    renamed: dict[str, str]
+    changed: dict[str, str]
+    kept: dict[str, str]
+    dropped: dict[str, str]
+    unmatched: dict[str, str]
+    notes: list[str]
+    figures: dict[str, Any]
+
+
+def save(checkpoint: Checkpoint, path: PathLike, **options: Unpack[Options]) -> Result:
+    """Write a `.safetensors`, `.gguf` or `.bpk` file, or a folder if the name has no suffix."""
+    return commit(plan(checkpoint, path, options), path, options)
+
+
+def target_of(path: PathLike) -> str:
+    """The kind of output that a name asks for."""
+    if is_url(path):
+        raise UsageError("An output must be a local path, not a URL.")
+    out = Path(local_path(path))
+    suffix = out.suffix.lower()
+    # Folders are often named after a version, as in "flux.1-dev" or "wan2.1".
+    if suffix not in TARGETS and (out.is_dir() or str(path).endswith(("/", "\\")) or suffix[1:2].isdigit()):
+        suffix = ""
+    if suffix not in TARGETS:
+        raise RefusedError(
+            f"Cannot write {path}: an output must end in .safetensors, .gguf or .bpk, or have no suffix for a folder."
+        )
+    return TARGETS[suffix]
+
+
+def plan(checkpoint: Checkpoint, path: PathLike, options: Options) -> Planned:
+    """Settle every name, dtype, shape and offset, and refuse what cannot be written. Nothing is written."""
+    refuse_unknown(options)
+    thread_count(options.get("threads"))
+    target = import_module(f"weightsmith.jobs.targets.{target_of(path)}")
+    planned: Planned = target.plan(checkpoint, Path(local_path(path)), options)
+    touched = [*(file.path for file in planned.files), *planned.outdated]
+    writer.refuse_inputs(touched, checkpoint.origin.sources)
+    staging.refuse_existing(touched, options.get("force", False))
+    return planned
+
+
+def commit(planned: Planned, path: PathLike, options: Options) -> Result:
+    """Write what was planned, unless this is a dry run."""
+    dry_run = options.get("dry_run", False)
+    if not dry_run:
+        writer.write(
+            planned.files,
+            planned.checkpoint.origin.sources,
+            force=options.get("force", False),
+            threads=options.get("threads"),
+            progress=options.get("progress"),
+        )
+        for outdated in planned.outdated:
+            outdated.unlink(missing_ok=True)
+    return _result(planned, path, dry_run)
+
+
+def _result(planned: Planned, path: PathLike, dry_run: bool) -> Result:
+    account, files = planned.checkpoint.account, planned.files
+    figures = {name: figure() for name, figure in account.figures.items()}
+    return Result(
+        path=str(path),
+        format=target_of(path),
+        dry_run=dry_run,
+        size=sum(file.nbytes for file in files),
+        written={str(file.path): file.nbytes for file in files},
+        tensors=_tensor_table(files),
+        renamed=dict(account.renamed),
+        changed=dict(account.changed),
+        kept=dict(account.kept),
+        dropped=dict(account.dropped),
+        unmatched=dict(account.unmatched),
+        notes=list(account.notes),
+        figures={name: value for name, value in figures.items() if value is not None},
+    )
+
+
+def _tensor_table(files: Sequence[FilePlan]) -> dict[str, dict[str, Any]]:
+    # The components of a pipeline, and the parts of a split, repeat names: those are told apart by their place.
+    places = [(file.path, placed) for file in files for placed in file.tensors]
+    repeats = len({placed.name for _, placed in places}) < len(places)
+    in_subfolders = len({path.parent for path, _ in places}) > 1
+    table = {}
+    for path, placed in places:
+        prefix = f"{path.parent.name}/" if in_subfolders else f"{path.stem}/" if repeats else ""
+        table[prefix + placed.name] = {"dtype": str(placed.tensor.dtype), "shape": list(placed.tensor.shape)}
+    return table
