@@ -1,0 +1,108 @@
+"""A LoRA's trigger words, frequent tags and claimed base, from its metadata and the sidecar files beside it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from weightsmith.core.errors import BadFileError
+from weightsmith.core.locations import Location
+from weightsmith.formats.jsonfile import read_object
+from weightsmith.formats.metadata import opened, text_of
+
+SIDECARS = (".json", ".civitai.info", ".metadata.json")
+"""What Forge, Civitai Helper and Lora-Manager put in place of a model's suffix."""
+
+# Each list runs from the most reliable source to the least. A slash leads into a nested object.
+_SIDECAR_TRIGGERS = ("activation text", "trainedWords", "civitai/trainedWords")
+_SIDECAR_BASES = ("baseModel", "base_model", "civitai/baseModel", "sd version")
+TRIGGER_KEYS = (
+    "modelspec.trigger_phrase",
+    "trained_words",
+    "trigger_words",
+    "activation_text",
+    "instance_prompt",
+    "instancePrompt",
+    "ss_caption_prefix",
+)
+BASE_KEYS = ("ss_base_model_version", "modelspec.architecture", "baseModel", "base_model", "ss_sd_model_name")
+TAGS_KEY = "ss_tag_frequency"
+TOP_TAGS = 30
+
+
+class Claims(NamedTuple):
+    """What a file says of itself. None of it is proven by the tensors."""
+
+    triggers: dict[str, str]
+    """Each declared trigger, and where it was found."""
+    tags: dict[str, dict[str, int]]
+    """The most frequent caption tags of each training subset. These are not triggers, only hints."""
+    bases: dict[str, str]
+    """The base model, by the key or sidecar that names it."""
+    problems: list[str]
+
+
+def read_claims(metadata: Mapping[str, str], location: Location | None = None) -> Claims:
+    """Gather the claims in `metadata`, and in the sidecars of the file at `location`."""
+    sidecars, problems = _read_sidecars(location) if location else ({}, [])
+    tags = _tags(opened(metadata.get(TAGS_KEY)))
+    declared = [
+        *_lookups(sidecars, _SIDECAR_TRIGGERS),
+        *((key, opened(text_of(metadata, key))) for key in TRIGGER_KEYS),
+        # ai-toolkit records its trigger T as a subset "1_T" whose only tag is T, seen once.
+        *((TAGS_KEY, subset[2:]) for subset in tags if len(tags) == 1 and tags[subset] == {subset[2:]: 1}),
+    ]
+    triggers: dict[str, str] = {}
+    for where, value in declared:
+        for word in _words(value):
+            triggers.setdefault(word, where)
+    bases = {key: text for key in BASE_KEYS if (text := text_of(metadata, key))}
+    for file, base in _lookups(sidecars, _SIDECAR_BASES):
+        if isinstance(base, str) and base.strip() not in ("", "Unknown"):
+            bases.setdefault(file, base.strip())
+    return Claims(triggers, tags, bases, problems)
+
+
+def _read_sidecars(location: Location) -> tuple[dict[str, dict[str, Any]], list[str]]:
+    found, problems = {}, []
+    folder, stem = location.parent(), PurePath(location.name).stem
+    for name in (stem + suffix for suffix in SIDECARS):
+        try:
+            if name != location.name and (source := folder.child(name).optional_source()):
+                found[name] = read_object(source)
+        except BadFileError as error:
+            problems.append(f"The sidecar {name} was not used: {error.problem}.")
+    return found, problems
+
+
+def _lookups(sidecars: Mapping[str, Mapping[str, Any]], paths: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    for path in paths:
+        for file, content in sidecars.items():
+            value: Any = content
+            for key in path.split("/"):
+                value = value.get(key) if isinstance(value, dict) else None
+            yield file, value
+
+
+def _words(value: object) -> Iterator[str]:
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, str):
+            yield from filter(None, (word.strip() for line in item.splitlines() for word in line.split(",")))
+
+
+def _tags(frequencies: object) -> dict[str, dict[str, int]]:
+    if not isinstance(frequencies, dict):
+        return {}
+    subsets = {subset: tags for subset, tags in frequencies.items() if isinstance(tags, dict)}
+    tops = {subset: _top(tags) for subset, tags in (subsets or {"": frequencies}).items()}
+    return {subset: top for subset, top in tops.items() if top}
+
+
+def _top(tags: Mapping[str, object]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for tag, count in tags.items():
+        if isinstance(count, int) and tag.strip():
+            counts[tag.strip()] += count
+    return dict(counts.most_common(TOP_TAGS))
