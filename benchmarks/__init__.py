@@ -1,0 +1,1 @@
+"""Times weightsmith beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,94 @@
+"""Time every command and its API call beside its peers, as whole processes, and print a Markdown table."""
+
+import argparse
+import importlib
+import json
+import pkgutil
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import jobs
+from benchmarks.harness import WEIGHTSMITH, Bench, measure, measure_api
+
+GROUPS = [module.name for module in pkgutil.iter_modules(jobs.__path__)]
+SLOW_SECONDS = 8
+"""A run that takes longer is not repeated: its noise is small beside it."""
+
+
+def median_of(run, bench, repeats):
+    found = []
+    while len(found) < repeats and not any(each[0] > SLOW_SECONDS for each in found):
+        bench.clear_outputs()
+        found.append(run())
+    bench.clear_outputs()
+    return [statistics.median(column) for column in zip(*found, strict=True)]
+
+
+def time_case(case, bench, repeats):
+    seconds, megabytes = median_of(lambda: measure([WEIGHTSMITH, *case.command]), bench, repeats)
+    api = median_of(lambda: [measure_api(case.api)], bench, 1)[0] if case.api else None
+    peers = {}
+    for name, command in case.peers.items():
+        peer_seconds, peer_megabytes = median_of(lambda command=command: measure(command), bench, repeats)
+        peer_seconds *= case.scale.get(name, 1)
+        peers[name] = {"seconds": peer_seconds, "megabytes": peer_megabytes, "goal": case.goal.get(name)}
+    ours = {"seconds": seconds, "api": api, "megabytes": megabytes, "memory": case.memory}
+    return {"name": case.name, "small": bench.small, **ours, "peers": peers}
+
+
+def table_row(row):
+    peers = []
+    for name, peer in row["peers"].items():
+        ratio = peer["seconds"] / row["seconds"]
+        goal = peer["goal"] and not row["small"]
+        verdict = f" (goal {peer['goal']:.2g}x{'' if ratio >= peer['goal'] else ', missed'})" if goal else ""
+        peers.append(f"{name} {peer['seconds']:.2f} s: **{ratio:.2f}x**{verdict}")
+    memory = f"{row['megabytes']:.0f} MB"
+    if row["memory"] and row["megabytes"] > row["memory"]:
+        memory += f" (goal {row['memory']}, missed)"
+    api = f"{row['api']:.2f} s" if row["api"] else ""
+    return f"| {row['name']} | {row['seconds']:.2f} s | {api} | {memory} | {'; '.join(peers)} |"
+
+
+def run_size(args, bench):
+    print(f"\n{'Small' if bench.small else 'Large'} inputs\n")
+    print("| Job | Command | API | Memory | Peers, and how many times faster we are |\n|---|---|---|---|---|")
+    for group in args.groups or GROUPS:
+        for case in importlib.import_module(f"benchmarks.jobs.{group}").cases(bench):
+            if re.search(args.only, case.name):
+                try:
+                    row = time_case(case, bench, args.repeats)
+                except RuntimeError as error:
+                    print(f"{case.name} failed:\n{error}", file=sys.stderr)
+                    yield None
+                else:
+                    print(table_row(row), flush=True)
+                    yield row
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)} (default: all)")
+    parser.add_argument("--only", default="", help="a regular expression for the names of the cases to run")
+    parser.add_argument("--size", choices=("small", "large", "both"), default="both")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "weightsmith-benchmarks"))
+    parser.add_argument("--tmpfs", type=Path, default=Path("/dev/shm"), help="a folder in memory, for outputs")
+    parser.add_argument("--save", type=Path, help="append each result to this file as a line of JSON")
+    args = parser.parse_args()
+    failed = False
+    with tempfile.TemporaryDirectory(dir=args.tmpfs) as out:
+        for size in ("small", "large") if args.size == "both" else (args.size,):
+            for row in run_size(args, Bench(args.work, Path(out), size == "small")):
+                failed |= row is None
+                if row and args.save:
+                    with args.save.open("a") as file:
+                        print(json.dumps(row), file=file)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

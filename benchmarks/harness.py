@@ -1,0 +1,114 @@
+"""What a benchmark case is, the inputs that cases share, and how one process is measured."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import models
+
+PEERS = Path(__file__).parent / "peers"
+WEIGHTSMITH = Path(sys.executable).with_name("weightsmith")
+
+
+@dataclass
+class Case:
+    """One job. `command` holds the arguments of `weightsmith`, and `api` the same job as a statement using `ws`.
+
+    `peers` are whole command lines by name. `scale` multiplies the time of a peer that does only a slice of
+    the job. `goal` is the wanted speed-up over each peer, and `memory` the most megabytes that we may use.
+    """
+
+    name: str
+    command: list
+    api: str = ""
+    peers: dict = field(default_factory=dict)
+    scale: dict = field(default_factory=dict)
+    goal: dict = field(default_factory=dict)
+    memory: int | None = None
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+@dataclass
+class Bench:
+    """Makes inputs once and keeps them in `work`. Outputs go to `out` (memory) or `disk`, emptied after each run."""
+
+    work: Path
+    out: Path
+    small: bool
+
+    @property
+    def disk(self):
+        return self.work / "out"
+
+    def cached(self, name, make):
+        """The input called `name`, which `make(path)` writes if it is not there yet."""
+        path = self.work / ("small" if self.small else "large") / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            unfinished = path.with_name(f"unfinished-{name}")
+            make(unfinished)
+            unfinished.rename(path)
+        return path
+
+    def model(self, family, dtype="F16", seed=0):
+        """A denoiser of `models.FAMILIES` in diffusers' naming. With `seed=None` it is a sparse file of zeros."""
+
+        def make(path):
+            models.write_noise(path, models.model_shapes(family, self.small), dtype, seed)
+
+        return self.cached(f"{family}-{dtype}-{seed}.safetensors", make)
+
+    def lora(self, family, rank=32, seed=0):
+        """An F16 LoRA on the attention and feed-forward layers, as `unet.<module>.lora_A.weight` or `transformer.`."""
+
+        def make(path):
+            models.write_noise(path, models.lora_shapes(family, self.small, rank), "F16", seed)
+
+        return self.cached(f"{family}-lora{rank}-{seed}.safetensors", make)
+
+    def clear_outputs(self):
+        for folder in (self.out, self.disk):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+
+
+def peer(script, *arguments):
+    """The command line of a script in `peers`."""
+    return [sys.executable, PEERS / script, *arguments]
+
+
+def measure(command):
+    """The wall time and peak memory of a whole process."""
+    # A child's peak starts at its parent's, so a bare interpreter stands between us and the command.
+    launcher = (
+        "import os,subprocess,sys,time; start=time.perf_counter();"
+        "child=subprocess.Popen(sys.argv[1:],stdout=subprocess.DEVNULL); _,status,usage=os.wait4(child.pid,0);"
+        "print(time.perf_counter()-start, usage.ru_maxrss/1024); sys.exit(status!=0)"
+    )
+    return Measurement(*map(float, _run([sys.executable, "-S", "-c", launcher, *command]).split()))
+
+
+def measure_api(statement):
+    """The time of a statement in a fresh interpreter, the imports that it triggers included."""
+    script = (
+        f"import time, weightsmith as ws\nstart = time.perf_counter()\n{statement}\nprint(time.perf_counter()-start)"
+    )
+    return float(_run([sys.executable, "-c", script]).split()[-1])
+
+
+def _run(command):
+    os.sync()
+    time.sleep(0.05)
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    return done.stdout
