@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from weightsmith.core.errors import BadFileError
 
 HEADER_BYTES = 100_000_000
@@ -10,6 +13,9 @@ HEADER_BYTES = 100_000_000
 TENSORS = 1_000_000
 DIMENSIONS = 32
 NESTING = 100
+
+VALUES = 2**48
+"""In one tensor, counting each axis as at least 1: an empty tensor takes no bytes whatever its other axes claim."""
 
 EXPANSION = 64
 """How many times its own size a file may unfold to, through compression, shared storage or repeated views."""
@@ -27,3 +33,8 @@ def enforce(path: str, what: str, found: int, limit: int) -> None:
             "No real model comes near this, so the file is probably damaged. Download it again.",
             "limit",
         )
+
+
+def enforce_shape(path: str, name: str, shape: Sequence[int]) -> None:
+    enforce(path, f"the number of axes of {name}", len(shape), DIMENSIONS)
+    enforce(path, f"the size of {name}", math.prod(filter(None, shape)), VALUES)

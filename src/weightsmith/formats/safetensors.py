@@ -99,6 +99,8 @@ def _tensors(source: Source, entries: Mapping[str, _Entry], start: int) -> tuple
         if begin != end:
             problem = f"{name} overlaps another tensor" if begin < end else f"there is a gap in the data before {name}"
             raise BadFileError(source.name, problem, _ADVICE, "header")
+        if not count:
+            limits.enforce_shape(source.name, name, entry.shape)
         tensors[name] = Stored(source, start + begin, dtype, entry.shape)
         end = stop
     return tensors, end
@@ -137,6 +139,11 @@ def plan(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str],
     header = _encode(path, fields)
     placed = [Placed(name, tensors[name], len(header) + offset) for name, offset in zip(names, offsets, strict=False)]
     return FilePlan(path, header, placed)
+
+
+def plan_copy(checkpoint: Checkpoint, path: Path) -> FilePlan:
+    """The data of a file that `read` opened, as it is, under the checkpoint's metadata."""
+    return plan(path, checkpoint, checkpoint.metadata, keep_order=True)
 
 
 def _alignment(tensor: Tensor) -> int:

@@ -21,7 +21,15 @@ Input: TypeAlias = "PathLike | Checkpoint"
 def open(path: PathLike, **options: Unpack[OpenOptions]) -> Checkpoint:
     """Read the header of a file, or of every file of a sharded model or a folder. Weights are read on request."""
     refuse_unknown(options)
-    checkpoint = open_leniently(path, options)
+    return _usable(open_leniently(path, options))
+
+
+def open_as_stored(path: PathLike, options: OpenOptions) -> Checkpoint:
+    """As `open`, but the scales of quantised weights stay tensors of their own."""
+    return _usable(_read(locate(path), options))
+
+
+def _usable(checkpoint: Checkpoint) -> Checkpoint:
     for finding in checkpoint.origin.findings:
         if finding.severity == "fatal":
             checkpoint.close()

@@ -26,6 +26,8 @@ class Planned(NamedTuple):
     files: Sequence[FilePlan]
     outdated: Sequence[Path] = ()
     """Files of an earlier output under this name that loaders would read in place of the new one."""
+    format: str | None = None
+    """The container, where the name of the output does not tell it."""
 
 
 class Result(NamedTuple):
@@ -101,7 +103,7 @@ def _result(planned: Planned, path: PathLike, dry_run: bool) -> Result:
     figures = {name: figure() for name, figure in account.figures.items()}
     return Result(
         path=str(path),
-        format=target_of(path),
+        format=planned.format or target_of(path),
         dry_run=dry_run,
         size=sum(file.nbytes for file in files),
         written={str(file.path): file.nbytes for file in files},

@@ -1,0 +1,83 @@
+"""`meta set` and `meta strip`: a new header over the same tensor bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from importlib import import_module
+from pathlib import Path
+from typing import Unpack
+
+from weightsmith.core import staging, writer
+from weightsmith.core.errors import RefusedError, UsageError
+from weightsmith.core.locations import PathLike, is_url, local_path
+from weightsmith.jobs.open import open_as_stored
+from weightsmith.jobs.options import Options
+from weightsmith.jobs.save import Planned, Result, commit, target_of
+
+LOADING_KEYS = (
+    "format",
+    "config",
+    "_quantization_metadata",
+    "lora_adapter_metadata",
+    "modelspec.prediction_type",
+    "general.architecture",
+)
+"""Keys that change how a model loads, which `strip` keeps unless they are named exactly."""
+
+
+def set_metadata(
+    source: PathLike, out: PathLike | None, values: Mapping[str, str], **options: Unpack[Options]
+) -> Result:
+    """Add or replace keys. With `out=None` the file itself is replaced, once its copy is whole."""
+    return _rewrite(source, out, lambda metadata: {**metadata, **values}, options)
+
+
+def strip_metadata(
+    source: PathLike, out: PathLike | None, patterns: Sequence[str] = ("*",), **options: Unpack[Options]
+) -> Result:
+    """Remove the keys that match any of the glob `patterns`. With `out=None` the file itself is replaced."""
+
+    def goes(key: str) -> bool:
+        return key in patterns or (key not in LOADING_KEYS and any(fnmatchcase(key, each) for each in patterns))
+
+    return _rewrite(source, out, lambda metadata: {k: v for k, v in metadata.items() if not goes(k)}, options)
+
+
+def _rewrite(
+    source: PathLike, out: PathLike | None, edit: Callable[[Mapping[str, str]], dict[str, str]], options: Options
+) -> Result:
+    if options.get("dtype") or options.get("rules") or options.get("max_shard_size"):
+        raise UsageError("`meta` leaves the tensors as they are. Use `weightsmith convert` to cast or shard them.")
+    if out is None and is_url(source):
+        raise UsageError("A remote file cannot be edited in place. Give an output with -o.")
+    with open_as_stored(source, options) as checkpoint:
+        origin = checkpoint.origin
+        if origin.format == "pytorch" or [each.name for each in origin.sources] != [origin.path]:
+            raise RefusedError(
+                f"{origin.path}: only a single safetensors, GGUF or Burnpack file has metadata to edit. "
+                "Use `weightsmith convert` to make one."
+            )
+        if out is None:
+            # Through a link, it is the file that should change, and the link that should stay.
+            path, options = Path(local_path(source)).resolve(), {**options, "force": True}
+        elif target_of(out) == origin.format:
+            path = Path(local_path(out))
+            writer.refuse_inputs([path], origin.sources)
+            staging.refuse_existing([path], options.get("force", False))
+        else:
+            raise RefusedError(
+                f"{origin.path} is {origin.format}, and {out} must be too. Or use `weightsmith convert`."
+            )
+        metadata = edit(checkpoint.metadata)
+        edited = checkpoint.derive(metadata=metadata, notes=_differences(checkpoint.metadata, metadata))
+        file = import_module(f"weightsmith.formats.{origin.format}").plan_copy(edited, path)
+        return commit(Planned(edited, [file], format=origin.format), out or source, options)
+
+
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[str, ...]:
+    groups = {
+        "Set": [key for key in new if old.get(key) != new[key]],
+        "Removed": [key for key in old if key not in new],
+    }
+    return tuple(f"{verb} {', '.join(keys)}." for verb, keys in groups.items() if keys) or ("No key changed.",)
