@@ -27,8 +27,8 @@ def install(extra=""):
     if not PYTHON.exists():
         venv.create(VENV, with_pip=True)
     print("Installing into .venv ...", flush=True)
-    # Compiling all of torch ahead of time takes longer than the tests need of it.
-    python("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", "--editable", f".{extra}")
+    python("-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extra}")
+    python("-m", "compileall", "-q", "src")
     stamp.write_bytes(requirements)
 
 

@@ -1,6 +1,7 @@
 """Time every command and its API call beside its peers, as whole processes, and print a Markdown table."""
 
 import argparse
+import compileall
 import importlib
 import json
 import pkgutil
@@ -10,6 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import weightsmith
 from benchmarks import jobs
 from benchmarks.harness import WEIGHTSMITH, Bench, measure, measure_api
 
@@ -79,6 +81,8 @@ def main():
     parser.add_argument("--tmpfs", type=Path, default=Path("/dev/shm"), help="a folder in memory, for outputs")
     parser.add_argument("--save", type=Path, help="append each result to this file as a line of JSON")
     args = parser.parse_args()
+    # An installed package has its bytecode, and so should a checkout that is timed.
+    compileall.compile_dir(Path(weightsmith.__file__).parent, quiet=1)
     failed = False
     with tempfile.TemporaryDirectory(dir=args.tmpfs) as out:
         for size in ("small", "large") if args.size == "both" else (args.size,):

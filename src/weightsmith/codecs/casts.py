@@ -31,7 +31,7 @@ def peak(values: Array) -> float:
     """The largest magnitude in a flat float array: NaN if it holds one, and 0 if it is empty."""
     if not values.size:
         return 0.0
-    if values.dtype.name.endswith(("fnuz", "fnu")):  # These do not order their NaN above their numbers.
+    if values.dtype.type.__name__.endswith(("fnuz", "fnu")):  # These do not order their NaN above their numbers.
         values = values.astype(np.float32)
     # Floats order as their bits do, NaN above Inf. The signed maximum finds the top positive value and the
     # unsigned one the top negative, many times faster than any test on the floats.

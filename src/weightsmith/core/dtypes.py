@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -24,14 +25,19 @@ class DType(NamedTuple):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        import ml_dtypes
-        import numpy as np
-
-        return np.dtype(getattr(ml_dtypes, self.array, self.array))
+        return _numpy_dtype(self.array)
 
     def nbytes(self, count: int) -> int:
         """The bytes that `count` values take."""
         return count // self.block * self.size
+
+
+@cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes
+    import numpy as np
+
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 BOOL = DType("BOOL", "bool", 1, "bool")
