@@ -1,0 +1,1 @@
+"""One module per family, each with a `FAMILY`. The registry finds them by listing this folder."""

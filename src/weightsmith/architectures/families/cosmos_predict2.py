@@ -1,0 +1,26 @@
+"""Cosmos-Predict2."""
+
+from weightsmith.architectures.networks.blocks import COSMOS, COSMOS_SIGNS
+from weightsmith.architectures.networks.t5 import T5
+from weightsmith.architectures.networks.wan_vae import WAN_VAE_SLOT
+from weightsmith.architectures.schema import Family, Network, denoiser_slot, encoder_slot, variant
+from weightsmith.architectures.table import Table
+
+_TABLE = Table("original diffusers", COSMOS, signs=COSMOS_SIGNS)
+_VARIANTS = [
+    variant(f"{size}-{task}", w=width, layer=depth, text=1024, patch=patch)
+    for size, width, depth in (("2b", 2048, 28), ("14b", 5120, 36))
+    for task, patch in (("text2image", 68), ("video2world", 72))
+]
+
+FAMILY = Family(
+    "cosmos-predict2",
+    "Cosmos-Predict2",
+    (
+        denoiser_slot(Network("denoiser", "Cosmos-Predict2", _TABLE, _VARIANTS, convertible=True, gguf="cosmos")),
+        encoder_slot(T5)._replace(needs="t5-11b"),
+        WAN_VAE_SLOT,
+    ),
+    rank=140,
+    claims="cosmos",
+)

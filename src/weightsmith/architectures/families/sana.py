@@ -1,0 +1,40 @@
+"""Sana."""
+
+from weightsmith.architectures.networks.blocks import PIXART
+from weightsmith.architectures.networks.llm import GEMMA2
+from weightsmith.architectures.networks.vae import DC_AE
+from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, encoder_slot, variant
+from weightsmith.architectures.table import Table
+
+_INPUTS = """
+x_embedder.proj  | patch_embed.proj | conv w,32
+attention_y_norm | caption_norm     | rms_norm w
+"""
+_BLOCK = """
+cross_attn.[q,k]_norm               | attn2.norm_[q,k]               | rms_norm w optional
+mlp.[inverted,depth,point]_conv.conv | ff.conv_[inverted,depth,point] | conv ?
+"""
+_TABLE = Table(
+    "original diffusers",
+    PIXART.replace("{time}", "time_embed"),
+    signs="inverted_conv conv_inverted attention_y_norm caption_norm",
+    inputs=_INPUTS,
+    block=_BLOCK,
+)
+_VARIANTS = [
+    variant("1600m", w=2240, text=2304, layer=20),
+    variant("600m", w=1152, text=2304, layer=28),
+    variant("4800m", w=2240, text=2304, layer=60),
+]
+
+FAMILY = Family(
+    "sana",
+    "Sana",
+    (
+        denoiser_slot(Network("denoiser", "Sana", _TABLE, _VARIANTS)),
+        encoder_slot(GEMMA2),
+        Slot(DC_AE, "vae.", "vae", needs="dc-ae"),
+    ),
+    rank=190,
+    claims="sana",
+)

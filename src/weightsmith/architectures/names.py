@@ -1,0 +1,77 @@
+"""How a tensor name comes apart: module and leaf, pattern and numbers."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+
+# A number that fills a whole segment. Those that tell a file's encoders apart are not indices.
+NUMBER = re.compile(r"[0-9](?<![^._\n].)(?<!embedders\..)(?<!text_encoder_.)[0-9]{0,5}(?![^._\n])")
+
+WEIGHT_LEAVES = (".weight", ".scale", "_weight", "")
+BIAS_LEAVES = (".bias", "_bias")
+
+# After the weight and the bias come the side tensors of quantisers, and the factors of a Control-LoRA.
+_LEAF = re.compile(
+    r"(?:\.(?:weight|bias|scale|weight[._][\w.]+|scale_weight|scale_input|input_scale|comfy_quant"
+    r"|pre_quant_scale|qweight|qzeros|scales|wscales|SCB|down|up|_extra_state)"
+    r"|(?<=in_proj)_(?:weight|bias))$"
+)
+
+_SAMPLES = 2
+
+
+def split_leaf(name: str) -> tuple[str, str]:
+    """Return the module and the rest: `("a.b", ".weight")`. A bare parameter has an empty leaf."""
+    found = _LEAF.search(name)
+    return (name[: found.start()], found[0]) if found else (name, "")
+
+
+@lru_cache(maxsize=1 << 15)
+def split_numbers(path: str) -> tuple[str, tuple[int, ...]]:
+    """Return the pattern, with `#` for each index, and the indices."""
+    if path.startswith("<") and path.endswith(">"):
+        return "<token>", ()  # diffusers stores a textual inversion under its trigger word
+    return NUMBER.sub("#", path), tuple(map(int, NUMBER.findall(path)))
+
+
+class Group(NamedTuple):
+    """The tensors of all the modules whose names differ only in their indices."""
+
+    pattern: str
+    names: tuple[str, ...]
+    samples: tuple[str, ...]
+    """The first and last few modules, which stand for the rest when a file is identified."""
+    leaves: tuple[str, ...]
+
+
+def group_by_pattern(names: Sequence[str]) -> list[list[str]]:
+    """Sort names into lists that differ only in their indices."""
+    # One substitution over all the names is several times faster than one for each.
+    patterns = NUMBER.sub("#", "\n".join(names)).split("\n")
+    if len(patterns) != len(names):
+        patterns = [NUMBER.sub("#", name) for name in names]
+    alike: dict[str, list[str]] = {}
+    for pattern, name in zip(patterns, names, strict=True):
+        alike.setdefault(pattern, []).append(name)
+    return list(alike.values())
+
+
+def group_by_module(alike: Sequence[list[str]], split: Callable[[str], tuple[str, str]]) -> list[Group]:
+    """Gather the lists of `group_by_pattern` whose modules are the same; `split` cuts off the leaf."""
+    modules: dict[str, list[tuple[str, list[str]]]] = {}
+    for names in alike:
+        module, leaf = split(names[0])
+        modules.setdefault(split_numbers(module)[0], []).append((leaf, names))
+    groups = []
+    for pattern, members in modules.items():
+        leaf, fullest = max(members, key=lambda member: len(member[1]))
+        ordered = sorted(sorted(fullest), key=len)  # block 9 before block 10
+        if len(ordered) > 3 * _SAMPLES:
+            ordered = ordered[:_SAMPLES] + ordered[-_SAMPLES:]
+        samples = tuple(name[: len(name) - len(leaf)] for name in ordered)
+        everything = tuple(name for _, names in members for name in names)
+        groups.append(Group(pattern, everything, samples, tuple(leaf for leaf, _ in members)))
+    return groups
