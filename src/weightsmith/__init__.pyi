@@ -1,4 +1,8 @@
 from .adapters.cast import Cast as Cast
+from .architectures.canonical import normalize_key as normalize_key
+from .architectures.components import categorize_key as categorize_key
+from .architectures.identify import identify as identify
+from .architectures.identity import Identity as Identity
 from .core.adapter import Adapter as Adapter
 from .core.adapter import Chain as Chain
 from .core.checkpoint import Checkpoint as Checkpoint
@@ -10,6 +14,9 @@ from .core.errors import WeightsmithError as WeightsmithError
 from .core.tensor import InMemory as InMemory
 from .core.tensor import Tensor as Tensor
 from .jobs.convert import convert as convert
+from .jobs.meta import set_metadata as set_metadata
+from .jobs.meta import strip_metadata as strip_metadata
 from .jobs.open import open as open
 from .jobs.save import Result as Result
 from .jobs.save import save as save
+from .reports.inspect import inspect as inspect

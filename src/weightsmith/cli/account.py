@@ -31,13 +31,9 @@ def show(result: Result, as_json: bool) -> None:
         return
     verb = "Would write" if result.dry_run else "Wrote"
     files = f" in {len(result.written)} files" if len(result.written) > 1 else ""
-    console = output.console()
     headline = f"{verb} {safe(result.path)}: {count(len(result.tensors), 'tensor')}, {output.size(result.size)}{files}"
-    console.print(headline + (f" ({result.size:,} bytes)" if result.dry_run else ""), style="bold", soft_wrap=True)
-    table = output.grid("", "cyan", "")
-    for label, text in _rows(result):
-        table.add_row("", label, safe(text))
-    console.print(table)
+    print(output.styled(headline + (f" ({result.size:,} bytes)" if result.dry_run else ""), "bold"))
+    output.print_rows(list(_rows(result)))
 
 
 def as_record(result: Result) -> dict[str, Any]:

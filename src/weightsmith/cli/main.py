@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -88,6 +89,8 @@ def _run(args: argparse.Namespace) -> int:
 def _set_up_process() -> None:
     # Our workers fill the cores, and starting BLAS's own threads costs more than a small job does.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Headers make many small objects and no cycles, so frequent collections find nothing.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

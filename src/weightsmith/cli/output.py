@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import re
+import shutil
 import sys
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +21,33 @@ if TYPE_CHECKING:
 
 # Control characters could move the cursor or retitle the window, and direction marks could disguise a name.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029\ud800-\udfff]")
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_LABEL_WIDTH, _PAGE_WIDTH = 30, 110
 
 
 def safe(text: object) -> str:
     """Text from a file or a path, fit for a terminal. Pass all such text through this."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def styled(text: str, style: str) -> str:
+    """Text in one of `_STYLES`, where stdout is a terminal that shows them."""
+    # Windows' old console shows escape codes as they are; Windows Terminal sets WT_SESSION.
+    capable = sys.platform != "win32" or "WT_SESSION" in os.environ
+    if capable and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+    return text
+
+
+def print_rows(rows: Sequence[tuple[str, str]]) -> None:
+    """Labels and their texts in two columns. Texts wrap between words, so names and hashes can be copied."""
+    labels = [safe(label) for label, _ in rows]
+    width = min(max(map(len, labels), default=0), _LABEL_WIDTH)
+    indent = " " * (width + 4)
+    room = max(min(shutil.get_terminal_size().columns, _PAGE_WIDTH) - len(indent), 20)
+    for label, (_, text) in zip(labels, rows, strict=True):
+        lines = textwrap.wrap(safe(text), room, break_long_words=False, break_on_hyphens=False)
+        print(f"  {styled(label.ljust(width), 'cyan')}  " + f"\n{indent}".join(lines))
 
 
 def console(stderr: bool = False) -> Console:

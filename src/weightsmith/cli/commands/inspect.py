@@ -1,0 +1,34 @@
+"""`weightsmith inspect`."""
+
+from __future__ import annotations
+
+import argparse
+
+from weightsmith.cli import options, output
+from weightsmith.reports.inspect import inspect
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="weight files, model folders or URLs")
+    parser.add_argument("--tensors", action="store_true", help="list every tensor")
+    parser.add_argument("--filter", metavar="TEXT", help="list the tensors whose names contain this, or match a glob")
+    parser.add_argument("--hash", action="store_true", help="compute SHA-256 and AutoV1, V2 and V3")
+    parser.add_argument("--norms", action="store_true", help="draw a LoRA's strength by block")
+    options.set_up(parser, run, "inspect lora.safetensors", "inspect model.ckpt --filter attn1")
+
+
+def run(args: argparse.Namespace) -> int:
+    failed = False
+    for number, path in enumerate(args.paths):
+        wanted = {"tensors": args.filter or args.tensors, "hashes": args.hash, "norms": args.norms}
+        record = inspect(path, **wanted, **options.open_options(args))
+        if args.json:
+            output.emit(record)
+        elif record["format"]:
+            from weightsmith.cli.description import show
+
+            show(record, spaced=number > 0)
+        if "error" in record:
+            output.report_error(record["error"])
+            failed = True
+    return int(failed)

@@ -1,0 +1,166 @@
+"""`inspect`: what a file is and what is in it, from its header."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any, Unpack
+
+from weightsmith.architectures.folders import FOLDERS
+from weightsmith.architectures.identify import identify
+from weightsmith.architectures.identity import Identity, Part
+from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.errors import BadFileError
+from weightsmith.core.locations import Location, locate
+from weightsmith.core.tensor import Tensor
+from weightsmith.formats.triggers import read_claims
+from weightsmith.jobs.open import Input, open_leniently
+from weightsmith.jobs.options import OpenOptions
+from weightsmith.reports.training import training_settings
+
+SAMPLE = 10
+
+
+def inspect(
+    source: Input,
+    *,
+    tensors: bool | str = False,
+    hashes: bool = False,
+    norms: bool = False,
+    **options: Unpack[OpenOptions],
+) -> dict[str, Any]:
+    """Describe a file. One that cannot be read gives an `error`, beside whatever its header still tells.
+
+    `tensors` lists every tensor, or those whose names contain a text or match a glob. `hashes` and `norms`
+    (a LoRA's strength by block) read the weights.
+    """
+    try:
+        if isinstance(source, Checkpoint):
+            return _describe(source, None, tensors, hashes, norms)
+        with open_leniently(source, options) as checkpoint:
+            return _describe(checkpoint, locate(source), tensors, hashes, norms)
+    except BadFileError as error:
+        return unreadable(source.origin.path if isinstance(source, Checkpoint) else locate(source).path, error)
+
+
+def unreadable(path: str, error: BadFileError) -> dict[str, Any]:
+    """The record of a file that tells nothing, with the fields that every record has."""
+    nothing = Checkpoint({})
+    return summary(nothing, identify(nothing)) | {"path": path, "format": None, "error": str(error)}
+
+
+def summary(checkpoint: Checkpoint, identity: Identity, location: Location | None = None) -> dict[str, Any]:
+    """The fields that `inspect` and `scan` share. Sidecars are looked for beside `location`."""
+    origin, claims = checkpoint.origin, read_claims(checkpoint.metadata, location)
+    record = {
+        "path": origin.path,
+        "format": origin.format,
+        "size": sum(source.size for source in origin.sources),
+        "kind": identity.kind,
+        "architecture": identity.architecture,
+        "family": identity.family and identity.family.title,
+        "also_fits": list(identity.also_fits),
+        "variant": identity.variant,
+        "layout": identity.layout,
+        "algorithm": identity.algorithm,
+        "evidence": list(identity.evidence),
+        "components": _components(checkpoint, identity),
+        "tensor_count": len(checkpoint),
+        "parameters": sum(tensor.size for tensor in checkpoint.values()),
+        "dtypes": _parameters_by_dtype(checkpoint.values()),
+        "triggers": list(claims.triggers),
+        "trigger_sources": claims.triggers,
+        "tags": claims.tags,
+        "claimed_base": claims.bases,
+        "contradicted_claim": identity.claim if identity.contradicted else None,
+        "metadata": dict(checkpoint.metadata),
+        "notes": [*_notes(checkpoint), *claims.problems],
+    }
+    for finding in reversed(origin.findings):
+        if finding.severity == "fatal":
+            record["error"] = str(BadFileError(origin.path, finding.problem, finding.advice))
+    return record
+
+
+def _describe(
+    checkpoint: Checkpoint, location: Location | None, tensors: bool | str, hashes: bool, norms: bool
+) -> dict[str, Any]:
+    identity = identify(checkpoint)
+    record = summary(checkpoint, identity, location)
+    folders = FOLDERS.get(identity.kind)
+    record["folders"] = folders and {"comfyui": folders.comfyui[0], "forge": folders.forge[0], "node": folders.loader}
+    record["needs"] = _companions(identity)
+    record["training"] = training_settings(checkpoint.metadata)
+    names = list(checkpoint)
+    record["sample"] = _table(checkpoint, names[:: max(len(names) // SAMPLE, 1)][:SAMPLE])
+    if tensors:
+        record["tensors"] = _table(checkpoint, names if tensors is True else _matching(names, tensors))
+    if hashes and "error" not in record:
+        from weightsmith.reports.hashes import file_hashes
+
+        record["hashes"] = file_hashes(checkpoint)
+    return record
+
+
+def _components(checkpoint: Checkpoint, identity: Identity) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for component, count in identity.components.items():
+        parts = [_part(checkpoint, part) for part in identity.parts if part.component == component]
+        if component == "other":
+            parts += [{"name": kind, "tensors": len(names)} for kind, names in identity.rest.items() if names]
+        found[component] = {"tensors": count, "parts": parts}
+    return found
+
+
+def _part(checkpoint: Checkpoint, part: Part) -> dict[str, Any]:
+    tensors = [checkpoint[name] for name in part.names]
+    return {
+        "name": part.name,
+        "title": part.title,
+        "variant": part.variant,
+        "tensors": len(tensors),
+        "dtypes": _parameters_by_dtype(tensors),
+    }
+
+
+def _parameters_by_dtype(tensors: Iterable[Tensor]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for tensor in tensors:
+        counts[tensor.scheme or tensor.dtype.name] += tensor.size
+    return dict(counts.most_common())
+
+
+def _companions(identity: Identity) -> list[dict[str, Any]]:
+    """The encoders and VAE that a denoiser works with and that the file lacks."""
+    denoiser = identity.part("denoiser")
+    if identity.kind not in ("checkpoint", "denoiser") or identity.family is None or denoiser is None:
+        return []
+    return [
+        {"name": slot.name, "title": slot.network.title, "variant": slot.needs, "optional": slot.optional}
+        for slot in identity.family.companions(denoiser.variant)
+        if identity.part(slot.name) is None
+    ]
+
+
+def _notes(checkpoint: Checkpoint) -> list[str]:
+    findings = [finding for finding in checkpoint.origin.findings if finding.severity != "fatal"]
+    notes = [f"{finding.problem.rstrip('.')}. {finding.advice}".rstrip() for finding in findings]
+    if outside := checkpoint.account.dropped:
+        name, reason = next(iter(outside.items()))
+        notes.append(f"Not listed here: {len(outside):,} tensors, such as {name} ({reason}).")
+    return [*notes, *checkpoint.account.notes]
+
+
+def _matching(names: Iterable[str], pattern: str) -> list[str]:
+    pattern = pattern.lower()
+    return [name for name in names if pattern in name.lower() or fnmatchcase(name.lower(), pattern)]
+
+
+def _table(checkpoint: Checkpoint, names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    tensors = ((name, checkpoint[name]) for name in names)
+    return {
+        name: {"dtype": str(tensor.dtype), "shape": list(tensor.shape)}
+        | ({"quantisation": tensor.scheme} if tensor.scheme else {})
+        for name, tensor in tensors
+    }
