@@ -38,8 +38,9 @@ def show(record: Record, spaced: bool = False) -> None:
     print(safe(record["path"]))
     print(output.styled(safe(_headline(record)), "bold"))
     sections = {
-        "": [*_overview(record), *_parts(record), *_places(record)],
+        "": [*_overview(record), *_parts(record), *_places(record), *(("note", note) for note in record["notes"])],
         "Prompt": list(_prompt(record)),
+        "Evidence": [("-", line) for line in record["evidence"]],
         "Training": [(label, _flat(value, _LONG)) for label, value in record["training"].items()],
         "Other metadata": list(_other_metadata(record)),
         "Hashes": list(record.get("hashes", {}).items()),
@@ -71,11 +72,9 @@ def _overview(record: Record) -> Rows:
         yield "weights", f"{totals}: {_shares(record['dtypes'])}"
     if record["also_fits"]:
         yield "also fits", ", ".join(record["also_fits"])
-    yield from _under("evidence", record["evidence"])
     yield from _under("claims", [f"{base} ({where})" for where, base in record["claimed_base"].items()])
     if record["contradicted_claim"]:
         yield "but", f"the tensors contradict the claim of {record['contradicted_claim']}"
-    yield from (("note", note) for note in record["notes"])
 
 
 def _parts(record: Record) -> Rows:
@@ -92,7 +91,8 @@ def _part(part: Record) -> str:
 
 
 def _titled(part: Record) -> str:
-    return f"{part['title']} ({part['variant']})" if part["variant"] else str(part["title"])
+    title, variant = str(part["title"]), part["variant"]
+    return title if variant in (None, title.lower()) else f"{title} ({variant})"
 
 
 def _places(record: Record) -> Rows:
@@ -144,7 +144,9 @@ def _shares(dtypes: Mapping[str, int]) -> str:
     total = sum(dtypes.values())
     if len(dtypes) == 1 or not total:
         return ", ".join(dtypes)
-    return ", ".join(f"{name} {f'{n / total:.0%}' if n * 100 >= total else '<1%'}" for name, n in dtypes.items())
+    return ", ".join(
+        f"{name} {f'{min(n / total, 0.99):.0%}' if n * 100 >= total else '<1%'}" for name, n in dtypes.items()
+    )
 
 
 def _flat(value: object, most: int, lead: str = "") -> str:
