@@ -19,6 +19,8 @@ def describe_fit(fit: Fit, label: str | None, sightings: Sequence[Sighting], pre
         rows, columns = telling.dims[:2]
         model = f"{title} ({label})" if label else title
         lines.append(f"{telling.path} is {rows} x {columns}, as in {model}")
+    if fit.wrong and fit.released:
+        lines.append(f"{max(fit.wrong, 0.01):.0%} of the layers differ in size from the released {title}")
     if fit.too_deep and fit.released:
         lines.append(f"it has more blocks than the released {title}")
     return lines

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from weightsmith.architectures.geometry import Geometry, expected_shape
-from weightsmith.architectures.rows import Row
+from weightsmith.architectures.geometry import expected_shape
+from weightsmith.architectures.names import split_numbers
+from weightsmith.architectures.rows import Dimension, Row
 from weightsmith.architectures.schema import Network
-from weightsmith.architectures.table import Match
+from weightsmith.architectures.table import Match, Place, Table
 
 Dims = tuple[int | None, ...]
 """A weight's leading dimensions: None where the file does not show one, 0 for an axis that it lacks."""
@@ -18,6 +19,8 @@ _TOLERANCE = 0.2
 _WHOLE = 0.25
 # No released diffusion network is this narrow throughout, so one that is was scaled down on purpose.
 _MINIATURE_WIDTH = 512
+# Stands for a place that a variant does not have, which lies beyond its depth.
+_NOWHERE = Place({"": 0}, {"": 0})
 
 
 class Sighting(NamedTuple):
@@ -37,6 +40,8 @@ class Fit(NamedTuple):
     naming: str
     foreign: float
     """Share of the tensors that it has no layer for."""
+    strangers: int
+    """How many kinds of module its table does not know."""
     wrong: float | None
     """Share of the matched tensors whose size differs; None if no size is known."""
     misshapen: float
@@ -56,6 +61,10 @@ class Fit(NamedTuple):
         return self.wrong is None or self.wrong <= _TOLERANCE
 
     @property
+    def whole(self) -> bool:
+        return self.missing <= _WHOLE
+
+    @property
     def label(self) -> str | None:
         return self.network.variants[self.variant].name
 
@@ -64,95 +73,97 @@ class Fit(NamedTuple):
         return round(2 * self.foreign + sizes + (0.2 * self.missing if whole else 0), 9)
 
 
-def is_whole(fits: Iterable[Fit]) -> bool:
-    return any(fit.missing <= _WHOLE for fit in fits)
-
-
 def is_miniature(sightings: Iterable[Sighting]) -> bool:
-    widths = [min(dims[0], dims[1]) for _, dims, _, _ in sightings if len(dims) > 1 and dims[0] and dims[1]]
+    widths = [min(filter(None, dims[:2])) for _, dims, _, _ in sightings if any(dims[:2])]
     return bool(widths) and max(widths) <= _MINIATURE_WIDTH
 
 
-def fit_networks(users: Sequence[Network], sightings: Sequence[Sighting]) -> list[Fit]:
+class _Question(NamedTuple):
+    """All that a verdict on one module depends on. Most modules of a block ask the same few."""
+
+    shape: tuple[Dimension, ...]
+    conditions: tuple[str, ...]
+    section: str | None
+    span: tuple[int, int]
+    indices: tuple[tuple[str, int], ...]
+    dims: Dims
+
+
+class _Reading(NamedTuple):
+    """What a table makes of a file's modules, before any sizes are assumed."""
+
+    naming: str
+    questions: list[tuple[Match, Dims, float]]
+    """Each with the share of the tensors that it stands for."""
+    rows: frozenset[Row]
+    strangers: int
+    signs: tuple[str, ...]
+
+
+@lru_cache(maxsize=256)
+def fit_networks(users: tuple[Network, ...], sightings: tuple[Sighting, ...]) -> list[Fit]:
     """Judge every variant of some networks that share a table."""
-    table = users[0].table
+    reading = _read(users[0].table, sightings)
+    return [_fit(network, index, reading) for network in users for index in range(len(network.variants))]
+
+
+@lru_cache(maxsize=16)
+def _read(table: Table, sightings: tuple[Sighting, ...]) -> _Reading:
     flat = any(sighting.flat for sighting in sightings)
     naming = table.naming_of([sighting.path for sighting in sightings], flat=flat)
-    found = [(s, match) for s in sightings if (match := table.match(s.path, naming, flat=s.flat))]
-    signs = tuple(sighting.path for sighting, match in found if table.is_sign(match))
     total = sum(sighting.weight for sighting in sightings)
-    return [
-        _fit(network, index, naming, found, total, signs) for network in users for index in range(len(network.variants))
-    ]
+    asked: dict[_Question, tuple[Match, Dims, float]] = {}
+    rows, strangers, signs = set(), set(), []
+    for path, dims, weight, is_flat in sightings:
+        match = table.match(path, naming, flat=is_flat)
+        if match is None:
+            strangers.add((split_numbers(path)[0], path.rpartition(".")[2]))
+            continue
+        row = match.row
+        rows.add(row)
+        if table.is_sign(match):
+            signs.append(path)
+        indices = tuple(match.indices.items())
+        question = _Question(row.shape, row.conditions, row.flags.get("at"), match.span, indices, dims)
+        asked[question] = match, dims, weight / total + asked.get(question, (match, dims, 0.0))[2]
+    return _Reading(naming, list(asked.values()), frozenset(rows), len(strangers), tuple(signs))
 
 
-def _fit(
-    network: Network,
-    variant: int,
-    naming: str,
-    found: Sequence[tuple[Sighting, Match]],
-    total: float,
-    signs: tuple[str, ...],
-) -> Fit:
+def _fit(network: Network, variant: int, reading: _Reading) -> Fit:
     geometry = network.geometries[variant]
     matched = checked = wrong = misshapen = 0.0
-    room: dict[str, int] = {}
-    for (path, dims, weight, flat), _ in found:
-        verdict = _judge(geometry, path, naming, flat, dims)
-        if verdict is None:
+    room: dict[str, int] = {}  # by index, how many blocks the variant has after the last one seen
+    for match, dims, share in reading.questions:
+        if match.row.conditions and not geometry.has(match.row):
             continue
-        matched += weight
-        if verdict.checked:
-            checked += weight
-            wrong += weight * verdict.wrong
-            misshapen += weight * verdict.misshapen
-        for index, left in verdict.room:
-            if left < room.get(index, left + 1):
-                room[index] = left
-    required = _required_rows(network, variant, naming)
+        matched += share
+        indices, sizes = geometry.place(match) or _NOWHERE
+        for index in indices.keys() & sizes.keys():
+            room[index] = min(sizes[index] - 1 - indices[index], room.get(index, sizes[index]))
+        pairs = [pair for pair in zip(dims, expected_shape(match, sizes), strict=False) if None not in pair]
+        if pairs:
+            checked += share
+            if any(seen != wanted for seen, wanted in pairs):
+                wrong += share
+                misshapen += share * _misshapen(pairs)
+    required = _required_rows(network, variant, reading.naming)
     return Fit(
         network,
         variant,
-        naming,
-        foreign=max(0.0, round(1 - matched / total, 9)),
+        reading.naming,
+        foreign=max(0.0, round(1 - matched, 9)),
+        strangers=reading.strangers,
         wrong=wrong / checked if checked else None,
         misshapen=misshapen / checked if checked else 0.0,
         too_deep=any(left < 0 for left in room.values()),
-        missing=len(required.difference([match.row for _, match in found])) / len(required),
+        missing=len(required - reading.rows) / len(required),
         shallow=any(left > 0 for left in room.values()),
         blocks=sum(geometry.sizes.get(index, 0) for index in room),
-        signs=signs,
+        signs=reading.signs,
     )
 
 
-class _Verdict(NamedTuple):
-    checked: bool
-    wrong: bool
-    misshapen: bool
-    room: tuple[tuple[str, int], ...]
-    """For each index, how many blocks the variant has after this one."""
-
-
-@lru_cache(maxsize=1 << 16)
-def _judge(geometry: Geometry, path: str, naming: str, flat: bool, dims: Dims) -> _Verdict | None:
-    match = geometry.table.match(path, naming, flat=flat)
-    if match is None or not geometry.has(match.row):
-        return None
-    place = geometry.place(match)
-    if place is None:
-        return _Verdict(False, False, False, (("", -1),))
-    indices, sizes = place
-    room = tuple([(index, sizes[index] - 1 - at) for index, at in indices.items() if index in sizes])
-    pairs = [
-        (seen, wanted)
-        for seen, wanted in zip(dims, expected_shape(match, sizes), strict=False)
-        if seen is not None and wanted is not None
-    ]
-    wrong = any(seen != wanted for seen, wanted in pairs)
-    return _Verdict(bool(pairs), wrong, wrong and _misshapen(pairs), room)
-
-
-def _misshapen(pairs: list[tuple[int, int]]) -> bool:
+def _misshapen(pairs: Sequence[tuple[Any, Any]]) -> bool:
     if any(bool(seen) != bool(wanted) for seen, wanted in pairs):
         return True
     return len(pairs) > 1 and pairs[0][0] * pairs[1][1] != pairs[0][1] * pairs[1][0]
@@ -171,7 +182,7 @@ def _required_rows(network: Network, variant: int, naming: str) -> frozenset[Row
     )
 
 
-def best_label(fits: Sequence[Fit], whole: bool) -> tuple[Fit, str | None]:
+def best_label(fits: Sequence[Fit], whole: bool, miniature: bool) -> tuple[Fit, str | None]:
     """Pick among one network's variants. The label is None where the file does not settle it."""
 
     def score(fit: Fit) -> tuple[float, float, bool]:
@@ -179,4 +190,6 @@ def best_label(fits: Sequence[Fit], whole: bool) -> tuple[Fit, str | None]:
 
     best = min(fits, key=score)
     labels = {fit.label for fit in fits if score(fit) == score(best)}
-    return best, best.label if len(labels) == 1 else None
+    # A miniature denoiser keeps what marks its variant, such as the inpainting channels.
+    telling = best.released or (miniature and best.network.kind == "denoiser")
+    return best, best.label if telling and len(labels) == 1 else None

@@ -1,6 +1,6 @@
 """A table at given sizes: where a layer sits, how large it is, and how a fused one divides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from weightsmith.architectures.rows import Dimension, Row
@@ -16,7 +16,7 @@ class Geometry:
     def __init__(self, table: Table, sizes: Sizes) -> None:
         self.table = table
         self.sizes = sizes
-        self._lookups: dict[tuple[str, ...], dict[tuple[int, ...], Place]] = {}
+        self._found: dict[tuple[object, ...], Place | None] = {}
 
     @cached_property
     def _places(self) -> Mapping[str, Sequence[Place]]:
@@ -27,16 +27,17 @@ class Geometry:
         section = match.row.flags.get("at")
         if section is None:
             return Place(match.indices, self.sizes)
+        key = (section, *match.indices.items())
+        if key not in self._found:
+            self._found[key] = next(self._search(section, match.indices), None)
+        return self._found[key]
+
+    def _search(self, section: str, wanted: Mapping[str, int]) -> Iterator[Place]:
         places = self._places[section]
-        shared = [index for index in match.indices if index in places[0].indices]
-        lookup = self._lookups.get((section, *shared))
-        if lookup is None:
-            lookup = self._lookups[section, *shared] = {
-                tuple([indices[index] for index in shared]): Place(indices, {**self.sizes, **sizes})
-                for indices, sizes in reversed(places)
-            }
-        found = lookup.get(tuple([match.indices[index] for index in shared]))
-        return found and Place({**found.indices, **match.indices}, found.sizes)
+        shared = {index: wanted[index] for index in wanted.keys() & places[0].indices.keys()}.items()
+        for indices, sizes in places:
+            if shared <= indices.items():
+                yield Place({**indices, **wanted}, {**self.sizes, **sizes})
 
     def has(self, row: Row) -> bool:
         return all(self.sizes.get(condition) for condition in row.conditions)

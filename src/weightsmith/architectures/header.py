@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from weightsmith.architectures.names import Shape
+from weightsmith.core.checkpoint import Checkpoint
 
 Source = Mapping[str, Any] | Iterable[str]
 """A checkpoint, a safetensors header, a mapping from names to arrays or shapes, or just names."""
@@ -16,6 +17,8 @@ class Header(NamedTuple):
     shapes: dict[str, Shape | None]
     values: Mapping[str, Any]
     metadata: Mapping[str, Any]
+    architecture: str | None = None
+    """What the user said it is, when the file was opened."""
 
     def is_packed(self, name: str) -> bool:
         """Whether each stored element may hold several weights, so that the shape misleads."""
@@ -30,7 +33,8 @@ def read_header(source: Source) -> Header:
         return Header({name: None for name in names if name != _METADATA}, {}, {})
     shapes = {name: _shape(value) for name, value in source.items() if name != _METADATA}
     metadata = getattr(source, "metadata", None) or source.get(_METADATA)
-    return Header(shapes, source, metadata if isinstance(metadata, Mapping) else {})
+    stated = source.origin.extras.get("architecture") if isinstance(source, Checkpoint) else None
+    return Header(shapes, source, metadata if isinstance(metadata, Mapping) else {}, stated)
 
 
 def _shape(value: Any) -> Shape | None:

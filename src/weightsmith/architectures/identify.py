@@ -24,6 +24,7 @@ def identify(source: Source, architecture: str | None = None) -> Identity:
     The tensors decide, and metadata only breaks ties. `architecture` overrides both.
     """
     header = read_header(source)
+    architecture = architecture or header.architecture
     forced = get_family(architecture) if architecture else None
     claims = _claims(header.metadata)
     claimed = next((family for _, family in claims if family), None)

@@ -46,7 +46,7 @@ class Part:
 
     def match(self, local: str) -> Match | None:
         """The table's entry for a tensor name without the prefix."""
-        return self.network and self.network.table.match(split_leaf(local)[0], self.naming)
+        return self.network.table.match(split_leaf(local)[0], self.naming) if self.network else None
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -36,13 +36,14 @@ def layer_of(identity: Identity, name: str) -> Layer:
     module, leaf = split_leaf(local)
     leaf = plain_leaf(leaf)[1:]
     shape = identity.shapes.get(name)
-    table = part.network.table if part and part.network else None
-    naming = part and part.network and (part.naming if name in identity.shapes else part.network.canonical)
-    match = table.match(module, naming) if table else None
+    match = None
+    if part and part.network:
+        naming = part.naming if name in identity.shapes else part.network.canonical
+        match = part.network.table.match(module, naming)
     fixed = is_untouchable(name) or (part is not None and part.component == "vae")
     if part is None or match is None:
         precise = fixed or not name.endswith("weight") or (shape is not None and len(shape) < 2)
-        return Layer(part, None, leaf, part and outer_block(part.component, part.slot), precise, precise)
+        return Layer(part, None, leaf, outer_block(part.component, part.slot) if part else None, precise, precise)
     row, place = match.row, part.geometry.place(match)
     kind = _kind(match, shape if leaf == "weight" else identity.shapes.get(name[:-4] + "weight"))
     precise = fixed or "precise" in row.flags or leaf != "weight" or kind not in ("linear", "conv")

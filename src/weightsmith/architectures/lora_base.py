@@ -1,5 +1,6 @@
 """Identification of a LoRA: its algorithm, its spelling, and the family whose layers it patches."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -15,14 +16,14 @@ from weightsmith.architectures.lora_keys import (
     split_lora_key,
     split_module,
 )
-from weightsmith.architectures.lora_names import slots_for
 from weightsmith.architectures.names import Group, Shape, group_by_module, split_numbers
 from weightsmith.architectures.registry import families
-from weightsmith.architectures.schema import Family, Network, Slot
+from weightsmith.architectures.schema import Family, Slot
 
 # A family must know this share of the patched layers to be a candidate.
 _KNOWN = 0.5
 _DEEP = 20
+_WORD = re.compile("[a-z]{2,}")
 _ALGORITHM_ORDER = ("dora", "lokr", "loha", "lora", "diff")
 
 
@@ -129,7 +130,7 @@ def _patches(groups: Sequence[Group]) -> tuple[Patch, ...]:
 def _outer_prefix(modules: Sequence[ModuleName]) -> str:
     """A prefix that no dialect is known to use, if removing it from every module uncovers known layers."""
     prefix = ""
-    for segment in modules[0].path.split(".", 8)[:-1]:
+    for segment in modules[0].path.split(".", 8)[:-1] if not modules[0].flat else ():
         if _known_families([module.path.removeprefix(prefix) for module in modules]):
             return prefix
         prefix += segment + "."
@@ -141,9 +142,16 @@ def _outer_prefix(modules: Sequence[ModuleName]) -> str:
 def _known_families(paths: Sequence[str]) -> list[Family]:
     """The families whose denoisers have nearly as many of these layers as any, and enough of them."""
     patterns = {split_numbers(plain_path(path))[0].replace(".", "_") for path in paths}
-    counts = [(f, len(f.denoiser.table.flat_patterns.keys() & patterns)) for f in families().values()]
-    most = max(count for _, count in counts)
-    return [family for family, count in counts if count and count >= 0.7 * most]
+    words = set(_WORD.findall(" ".join(patterns)))
+    # Reading a table takes time, so first pass over those whose text lacks many of the words.
+    likely = _near_best({name: sum(w in f.denoiser.table.source for w in words) for name, f in families().items()})
+    tables = {family.name: family.denoiser.table for family in likely}
+    return _near_best({name: len(table.flat_patterns.keys() & patterns) for name, table in tables.items()})
+
+
+def _near_best(counts: Mapping[str, int]) -> list[Family]:
+    most = max(counts.values(), default=0)
+    return [families()[name] for name, count in counts.items() if count and count >= 0.7 * most]
 
 
 def _dims(tensors: Mapping[str, str], shapes: Shapes) -> Dims:
@@ -179,9 +187,8 @@ def _decide(
         pool = [families()[forced]]
     elif found.patches[0].component == "denoiser":
         pool = _known_families([sighting.path for sighting in sightings[0]])
-    judged: dict[tuple[Network, int], list[Fit]] = {}
-    candidates = [_candidate(family, found.patches, sightings, judged) for family in pool]
     miniature = is_miniature(sightings[0])
+    candidates = [_candidate(family, found.patches, sightings, miniature) for family in pool]
     candidates = [each for each in candidates if forced or _is_plausible(each, miniature)]
     if not candidates:
         return None, [], ["the layers that it patches belong to no known family at these sizes"]
@@ -200,18 +207,14 @@ def _decide(
 
 
 def _candidate(
-    family: Family,
-    patches: Sequence[Patch],
-    sightings: Sequence[Sequence[Sighting]],
-    judged: dict[tuple[Network, int], list[Fit]],
+    family: Family, patches: Sequence[Patch], sightings: Sequence[tuple[Sighting, ...]], miniature: bool
 ) -> _Candidate:
     cost, fits = 0.0, []
-    for at, patch in enumerate(patches):
-        options = []
-        for slot in slots_for(family, patch.component, patch.prefix):
-            if (slot.network, at) not in judged:
-                judged[slot.network, at] = fit_networks([slot.network], sightings[at])
-            options.append((slot, *best_label(judged[slot.network, at], whole=False)))
+    for patch, seen in zip(patches, sightings, strict=True):
+        options = [
+            (slot, *best_label(fit_networks((slot.network,), seen), False, miniature))
+            for slot in family.lora_slots(patch.component, patch.prefix)
+        ]
         best = min(options, key=lambda option: option[1].cost(), default=None)
         fits.append(best)
         cost += len(patch.names) * (best[1].cost() if best else 2)

@@ -1,6 +1,6 @@
 """From a LoRA's module names to canonical layers, and back to the module names of any naming."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from weightsmith.architectures.canonical import canonical_prefix
@@ -9,7 +9,7 @@ from weightsmith.architectures.identity import Identity
 from weightsmith.architectures.layers import block_of, outer_block
 from weightsmith.architectures.lora_keys import plain_path, split_module
 from weightsmith.architectures.plans import leaf_in
-from weightsmith.architectures.schema import Family, Slot
+from weightsmith.architectures.schema import Slot
 from weightsmith.architectures.table import Match
 
 LayerShape = Sequence[int | None] | None
@@ -76,17 +76,6 @@ class Target(NamedTuple):
         return (Module(paths[0], (0, self.pieces), swapped),) if whole else ()
 
 
-def slots_for(family: Family, component: str, prefix: str) -> Iterator[Slot]:
-    """The networks of a family that a LoRA's prefix may mean."""
-    word = prefix.removeprefix("lora_").removeprefix("prior_").strip("._")
-    for slot in family.slots:
-        if slot.network.component != component:
-            continue
-        named = word in ("", slot.folder) or f"lora_{word}_" in slot.lora or slot.name in word.split(".")
-        if named or component != "text_encoder":
-            yield slot
-
-
 def resolve(module: str, lora: Identity, base: Identity | None = None, shape: LayerShape = None) -> Target | None:
     """Find the layer that a module of an identified LoRA patches; None if the family has no such layer.
 
@@ -101,7 +90,7 @@ def resolve(module: str, lora: Identity, base: Identity | None = None, shape: La
     path = name.path
     if own and len(own[0].prefix) > len(name.prefix) and name.component == "denoiser":
         path = module[len(own[0].prefix) :]
-    slots = list(slots_for(family, name.component, name.prefix))
+    slots = family.lora_slots(name.component, name.prefix)
     present = {part.name for part in (base or lora).parts}
     for slot in sorted(slots, key=lambda slot: slot.name not in present):
         table = slot.network.table

@@ -1,7 +1,7 @@
 """Identification of files that hold networks, as opposed to patches for them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from weightsmith.architectures.evidence import describe_fit
@@ -12,12 +12,11 @@ from weightsmith.architectures.fitting import (
     best_label,
     fit_networks,
     is_miniature,
-    is_whole,
 )
 from weightsmith.architectures.header import Header
 from weightsmith.architectures.identity import Identity, Part
 from weightsmith.architectures.names import BIAS_LEAVES, WEIGHT_LEAVES, Group
-from weightsmith.architectures.prefixes import Hint, component_hint
+from weightsmith.architectures.prefixes import WRAPPERS, Hint, component_hint
 from weightsmith.architectures.regions import Region, Survey
 from weightsmith.architectures.registry import networks, tables
 from weightsmith.architectures.schema import Family, Network, Slot
@@ -31,9 +30,10 @@ class _Judged(NamedTuple):
     """A region, and the plausible networks for it with the best first."""
 
     region: Region
-    sightings: list[Sighting]
+    sightings: tuple[Sighting, ...]
     fits: dict[Network, list[Fit]]
     whole: bool
+    miniature: bool
 
     def cost(self, network: Network) -> float:
         return min(fit.cost(self.whole) for fit in self.fits[network])
@@ -41,45 +41,52 @@ class _Judged(NamedTuple):
 
 def identify_model(header: Header, found: Survey, claimed: Family | None, forced: Family | None) -> Identity:
     """Identify each region, and the family from the region that has one."""
-    judged = [_judge(region, header, forced) for region in found.regions]
+    total = sum(len(group.names) for region in found.regions for group in region.groups)
+    total += len(found.rest["unknown"])
+    judged = [_judge(region, header, total, forced) for region in found.regions]
     family, also_fits = _choose_family(judged, claimed, forced)
-    order = {name: position for position, name in enumerate(header.shapes)}
-    rest = {kind: list(names) for kind, names in found.rest.items()}
-    parts, evidence = [], []
-    for each in judged:
-        names = tuple(sorted([n for group in each.region.groups for n in group.names], key=order.__getitem__))
-        if each.fits:
-            part, lines = _known_part(each, names, family)
-            parts.append(part)
-            evidence += lines
-        else:
-            rest["unknown"] += names
-    parts += _hinted_parts(rest["unknown"], judged, family, evidence)
-    owned = {name for part in parts if part.network is None for name in part.names}
-    rest["unknown"] = [name for name in rest["unknown"] if name not in owned]
-    parts.sort(key=_precedence)
-    kind = _kind(parts, len(rest["unknown"]))
-    main = parts[0] if kind != "unknown" else None
-    marks = [mark for name in rest["markers"] if (mark := MODEL_MARKERS[name])]
-    evidence += [f"the marker tensor {name} is present" for name in rest["markers"]]
-    plain = main is None or main.network is None or main.variant == main.network.variants[0].name
-    labels = [main.variant, *marks] if main and main.variant and not (marks and plain) else marks
+    position = {name: at for at, name in enumerate(header.shapes)}
+
+    def in_order(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(sorted(names, key=position.__getitem__))
+
+    described = [_known_part(each, in_order(each.region.names), family) for each in judged if each.fits]
+    unknown = in_order(chain(found.rest["unknown"], *(each.region.names for each in judged if not each.fits)))
+    described += _hinted_parts(unknown, judged, family)
+    described.sort(key=lambda pair: _precedence(pair[0]))
+    parts = tuple(part for part, _ in described)
+    placed = {name for part in parts if part.network is None for name in part.names}
+    rest = {kind: in_order(names) for kind, names in found.rest.items()}
+    rest["unknown"] = tuple(name for name in unknown if name not in placed)
+    if not parts or (len(rest["unknown"]) > total / 2 and not forced):
+        rest["unknown"] = in_order(chain(rest["unknown"], *(part.names for part in parts)))
+        evidence = ["its tensor names match no known network"]
+        return Identity("unknown", forced, forced and forced.name, evidence=evidence, rest=rest, shapes=header.shapes)
+    naming = parts[0].naming
     return Identity(
-        kind,
+        _kind(parts),
         family,
         family and family.name,
         also_fits,
-        variant=", ".join(labels) or None,
-        layout=_LAYOUTS.get(main.naming, main.naming) if main and main.naming else None,
-        evidence=evidence or ["its tensor names match no known network"],
-        parts=tuple(parts),
-        rest={kind: tuple(sorted(names, key=order.__getitem__)) for kind, names in rest.items()},
+        variant=_variant(parts[0], rest["markers"]),
+        layout=naming and _LAYOUTS.get(naming, naming),
+        evidence=[line for _, lines in described for line in lines]
+        + [f"the marker tensor {name} is present" for name in rest["markers"]],
+        parts=parts,
+        rest=rest,
         shapes=header.shapes,
     )
 
 
-def _judge(region: Region, header: Header, forced: Family | None) -> _Judged:
-    sightings = [
+def _variant(main: Part, markers: Iterable[str]) -> str | None:
+    """The main part's variant, with what markers add. They replace the name of the plain variant."""
+    marks = [mark for name in markers if (mark := MODEL_MARKERS[name])]
+    plain = main.network is None or main.variant == main.network.variants[0].name
+    return ", ".join([main.variant, *marks] if main.variant and not (marks and plain) else marks) or None
+
+
+def _judge(region: Region, header: Header, total: int, forced: Family | None) -> _Judged:
+    sightings = tuple(
         Sighting(
             module.removeprefix(region.prefix),
             _dims(module, group, header),
@@ -88,23 +95,25 @@ def _judge(region: Region, header: Header, forced: Family | None) -> _Judged:
         for group in region.groups
         if not is_marker(group.pattern)
         for module in group.samples
-    ]
+    )
     fits = [fit for table in region.tables for fit in fit_networks(tables()[table], sightings)]
     miniature = is_miniature(sightings)
-    odd = 1.001 * max([len(g.names) for g in region.groups if len(g.samples) == 1], default=0)
-    odd_share = odd / sum(len(group.names) for group in region.groups)
+    # Under a prefix that means nothing, a few familiar layers may be those of an unrelated network.
+    nested = not region.hint and region.prefix not in ("", *WRAPPERS) and len(region.names) < 0.8 * total
     plausible = [
         fit
         for fit in fits
-        if (forced and networks()[fit.network] is forced and fit.network.kind == "denoiser")
-        or (_suits_prefix(fit.network, region) and _is_plausible(fit, miniature, odd_share))
+        if (forced and fit.network is forced.denoiser)
+        or (_suits_prefix(fit.network, region) and _is_plausible(fit, miniature) and (fit.whole or not nested))
     ]
-    whole = is_whole(plausible)
+    whole = any(fit.whole for fit in plausible)
     ranks = {network: rank for rank, network in enumerate(networks())}
     by_network: dict[Network, list[Fit]] = {}
     for fit in sorted(plausible, key=lambda fit: (fit.cost(whole), ranks[fit.network])):
         by_network.setdefault(fit.network, []).append(fit)
-    return _Judged(region, sightings, by_network, whole)
+    if plausible and _is_relative(min(plausible, key=lambda fit: fit.cost(whole)), miniature):
+        by_network = {n: each for n, each in by_network.items() if forced and n is forced.denoiser}
+    return _Judged(region, sightings, by_network, whole, miniature)
 
 
 def _dims(module: str, group: Group, header: Header) -> Dims:
@@ -127,15 +136,21 @@ def _suits_prefix(network: Network, region: Region) -> bool:
     return region.hint.component == "text_encoder" and network.component == "vision_encoder"
 
 
-def _is_plausible(fit: Fit, miniature: bool, odd_share: float) -> bool:
+def _is_plausible(fit: Fit, miniature: bool) -> bool:
     """Whether to believe a fit at all. The less the sizes confirm, the more the names must."""
+    kind = fit.network.kind
     if not fit.signs:
-        return fit.network.kind == "denoiser" and not fit.foreign and fit.wrong == 0 and not miniature
-    if fit.wrong is None:
-        return fit.foreign <= max(0.35, odd_share) or (fit.missing <= 0.05 and fit.foreign <= 0.6)
-    if fit.released or miniature or fit.missing <= 0.02:
-        return fit.foreign <= 0.6
-    return fit.foreign <= odd_share
+        return kind == "denoiser" and not fit.foreign and fit.wrong == 0 and not miniature
+    if fit.strangers <= 1 and fit.foreign <= 0.5:  # one odd key
+        return True
+    # A language model may bring a vision tower, and a miniature is a test that may hold anything.
+    generous = (kind == "text_encoder" and fit.whole) or (kind == "denoiser" and miniature)
+    return fit.foreign <= (0.6 if generous else 0.35) and (fit.released or miniature or not fit.missing)
+
+
+def _is_relative(fit: Fit, miniature: bool) -> bool:
+    """Whether the file has layers of its own in place of some of the network's, as a derived design does."""
+    return fit.network.kind == "denoiser" and not miniature and fit.whole and fit.missing > 0 and fit.strangers > 1
 
 
 def _choose_family(
@@ -182,17 +197,17 @@ def _known_part(each: _Judged, names: tuple[str, ...], family: Family | None) ->
     if best.kind == "text_encoder" and slot is None and named:
         best = named[0]
     network = own[0] if own else slot.network if slot else best
-    fit, label = best_label(each.fits[network], each.whole)
-    sizes = network.variants[fit.variant].sizes
-    part = Part(network.component, network.name, each.region.prefix, names, network, fit.naming, label)
-    slot = family.slots[0] if family and network is family.denoiser else None if own else slot
-    part = replace(part, released=fit.released, sizes=sizes, slot=slot)
+    fit, label = best_label(each.fits[network], each.whole, each.miniature)
+    if own:
+        slot = family.slots[0] if family and network is family.denoiser else None
+    known = (network, fit.naming, label, fit.released, network.variants[fit.variant].sizes, slot)
+    part = Part(network.component, network.name, each.region.prefix, names, *known)
     return part, describe_fit(fit, label, each.sightings, each.region.prefix)
 
 
 def _hinted_parts(
-    unknown: Iterable[str], judged: Sequence[_Judged], family: Family | None, evidence: list[str]
-) -> list[Part]:
+    unknown: Iterable[str], judged: Sequence[_Judged], family: Family | None
+) -> list[tuple[Part, list[str]]]:
     """Parts of unknown networks, which their prefixes still place."""
     placed: dict[Hint, list[str]] = {}
     # `transformer.` leads the names of many models, and means a denoiser only beside other components.
@@ -203,25 +218,23 @@ def _hinted_parts(
             hint = Hint("transformer.", "denoiser")
         if hint:
             placed.setdefault(hint, []).append(name)
-    parts = []
+    described = []
     for (prefix, component), names in placed.items():
         slots = [s for s in family.slots if s.network.component == component] if family else []
         slot = next((s for s in slots if s.prefix.startswith(prefix) or _has_prefix(s, prefix)), None)
         own_name = prefix.split(".")[-2] if "text_encoders." in prefix else component
-        parts.append(Part(component, slot.name if slot else own_name, prefix, tuple(names), slot=slot))
-        evidence.append(f"the tensors under {prefix} match no known {component.replace('_', ' ')}")
-    return parts
+        part = Part(component, slot.name if slot else own_name, prefix, tuple(names), slot=slot)
+        described.append((part, [f"the tensors under {prefix} are those of an {part.title}"]))
+    return described
 
 
-def _precedence(part: Part) -> tuple[int, int]:
+def _precedence(part: Part) -> tuple[int, int, str]:
     kind = part.network.kind if part.network else part.component
     rank = _KIND_ORDER.index(kind) if kind in _KIND_ORDER else len(_KIND_ORDER)
-    return rank, -len(part.names) if kind == "denoiser" else 0
+    return rank, -len(part.names) if kind == "denoiser" else 0, part.prefix.removesuffix(".")
 
 
-def _kind(parts: Sequence[Part], unknown: int) -> str:
-    if not parts or sum(len(part.names) for part in parts) < unknown:
-        return "unknown"
+def _kind(parts: Sequence[Part]) -> str:
     components = {part.component for part in parts} - {"other"}
     if len(components) > 1 and components != {"text_encoder", "vision_encoder"}:
         return "checkpoint"

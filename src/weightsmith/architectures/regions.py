@@ -1,7 +1,6 @@
 """Which tensors of a file make up one network, and under which prefix. Names alone decide."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from weightsmith.architectures.names import Group, group_by_module, split_leaf
@@ -24,6 +23,10 @@ class Region(NamedTuple):
     tables: list[Table]
     hint: Hint | None
 
+    @property
+    def names(self) -> list[str]:
+        return [name for group in self.groups for name in group.names]
+
 
 class Survey(NamedTuple):
     regions: list[Region]
@@ -40,13 +43,19 @@ def survey(alike: Sequence[list[str]]) -> Survey:
         else:
             weights.append(names)
     groups = {group.pattern: group for group in group_by_module(weights, split_leaf)}
-    regions = _claim(groups, _votes(groups))
+    # Reading a table takes time, so begin with those whose signs the file shows.
+    segments = {segment for pattern in groups for segment in pattern.split(".")}
+    signed = [table for table in tables() if not table.signs.isdisjoint(segments)]
+    votes = _votes(groups, signed)
+    if 2 * sum(len(groups[pattern].names) for pattern in set().union(*votes.values())) <= sum(map(len, weights)):
+        votes = _votes(groups, tables())
+    regions = _claim(groups, votes)
     claimed = {group.pattern for region in regions for group in region.groups}
-    hinted = {_hint(group): region for region in reversed(regions) for group in region.groups}
+    hinted = {component_hint(group.names[0]): region for region in reversed(regions) for group in region.groups}
     for group in groups.values():
         if group.pattern in claimed:
             continue
-        hint = _hint(group)
+        hint = component_hint(group.names[0])
         if hint and hint not in hinted:
             hinted[hint] = Region(hint.prefix, [], [], hint)
             regions.append(hinted[hint])
@@ -58,13 +67,6 @@ def survey(alike: Sequence[list[str]]) -> Survey:
     return Survey(regions, rest)
 
 
-def _hint(group: Group) -> Hint | None:
-    return _cached_hint(group.names[0])
-
-
-_cached_hint = lru_cache(maxsize=1 << 12)(component_hint)
-
-
 def _enclosing(regions: list[Region], name: str) -> Region | None:
     def holds(region: Region) -> bool:
         siblings = tuple(s for table in region.tables for user in tables()[table] for s in user.siblings)
@@ -73,7 +75,7 @@ def _enclosing(regions: list[Region], name: str) -> Region | None:
     return max(filter(holds, regions), key=lambda region: len(region.prefix), default=None)
 
 
-def _votes(groups: dict[str, Group]) -> dict[tuple[str, Table], set[str]]:
+def _votes(groups: dict[str, Group], candidates: Iterable[Table]) -> dict[tuple[str, Table], set[str]]:
     """For each prefix and table, the groups that the table knows under that prefix."""
     tails: dict[str, list[tuple[int, Group]]] = {}
     for pattern, group in groups.items():
@@ -82,7 +84,7 @@ def _votes(groups: dict[str, Group]) -> dict[tuple[str, Table], set[str]]:
             tails.setdefault(tail, []).append((depth, group))
             tail = tail.partition(".")[2]
     votes: dict[tuple[str, Table], set[str]] = {}
-    for table in tables():
+    for table in candidates:
         for tail in table.patterns.keys() & tails.keys():
             for depth, group in tails[tail]:
                 first = group.samples[0]

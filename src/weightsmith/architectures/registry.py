@@ -33,11 +33,11 @@ def networks() -> dict[Network, Family | None]:
 
 
 @cache
-def tables() -> dict[Table, list[Network]]:
+def tables() -> dict[Table, tuple[Network, ...]]:
     """All tables, each with the networks that use it."""
-    users: dict[Table, list[Network]] = {}
+    users: dict[Table, tuple[Network, ...]] = {}
     for network in networks():
-        users.setdefault(network.table, []).append(network)
+        users[network.table] = (*users.get(network.table, ()), network)
     return users
 
 

@@ -144,6 +144,14 @@ class Family(NamedTuple):
     def slot(self, name: str) -> Slot | None:
         return next((slot for slot in self.slots if slot.name == name), None)
 
+    def lora_slots(self, component: str, prefix: str) -> list[Slot]:
+        """The networks that a prefix in a LoRA's names may mean."""
+        slots = [slot for slot in self.slots if slot.network.component == component]
+        word = prefix.removeprefix("lora_").removeprefix("prior_").strip("._")
+        if component != "text_encoder" or not word:
+            return slots
+        return [s for s in slots if word == s.folder or f"lora_{word}_" in s.lora or s.name in word.split(".")]
+
     def companions(self, variant: str | None = None) -> tuple[Slot, ...]:
         """The encoders and VAE that a denoiser of this variant needs; those of every variant for None."""
         return tuple(s for s in self.slots[1:] if not s.only_for or variant is None or variant in s.only_for)

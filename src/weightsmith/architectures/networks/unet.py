@@ -1,6 +1,7 @@
 """The UNet of Stable Diffusion 1, 2 and XL, and the ControlNets and IP-adapters made for it."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from weightsmith.architectures.schema import Network, numbered, variant
 from weightsmith.architectures.table import Match, Numbering, Place, Sizes, Table
@@ -66,8 +67,8 @@ zero_convs.{i}.0       | controlnet_down_blocks.{i} | conv ?
 middle_block_out.0     | controlnet_mid_block       | conv ?
 """
 
-# Places exist for more levels than any released model has, so that other depths translate too.
-_MAX_LEVELS = 8
+_USUAL_LEVELS = 4
+_MAX_COUNT = 32
 
 
 def _places(sizes: Sizes) -> dict[str, list[Place]]:
@@ -78,12 +79,15 @@ def _places(sizes: Sizes) -> dict[str, list[Place]]:
         "last": [Place({"n": levels * (per_level + 1) - 1}, {})],
     }
 
-    def add(section: str, resolution: int, **indices: int) -> None:
+    @cache
+    def local(resolution: int) -> Sizes:
         depth = sizes.get(f"t{resolution}", 0)
-        local = {"c": sizes.get(f"c{resolution}", 0), "depth": depth, "attention": min(depth, 1)}
-        places.setdefault(section, []).append(Place(indices, local))
+        return {"c": sizes.get(f"c{resolution}", 0), "depth": depth, "attention": min(depth, 1)}
 
-    for level in range(_MAX_LEVELS):
+    def add(section: str, resolution: int, **indices: int) -> None:
+        places.setdefault(section, []).append(Place(indices, local(resolution)))
+
+    for level in range(min(max(levels, _USUAL_LEVELS), _MAX_COUNT)):
         start, mirrored = level * (per_level + 1), levels - 1 - level
         for j in range(per_level):
             add("down", level, n=start + j + 1, level=level, j=j)
@@ -118,7 +122,7 @@ def _measure(matches: Sequence[Match]) -> Sizes:
     levels = max(numbers("down", "level") or {max(blocks) // (per_level + 1)}) + 1
     attending = numbers("up_attention", "level")
     attends = {f"attends{level}": int(level in attending) for level in numbers("up", "level")}
-    return {"per_level": min(per_level, 64), "level": levels, **attends}
+    return {"per_level": min(per_level, _MAX_COUNT), "level": levels, **attends}
 
 
 def _table(text: str, signs: str) -> Table:
