@@ -1,0 +1,319 @@
+"""A pickle machine that builds a description of the objects, and never the objects.
+
+The standard unpicklers cannot be made safe by overriding `find_class`: they size the memo by an index from the
+file, and hash tuples to any depth. Here nothing from a file is hashed but text, and nothing is called at all.
+"""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from weightsmith.core import limits
+from weightsmith.core.errors import BadFileError
+from weightsmith.core.sources import Source, SourceFile
+
+STEPS = 10_000_000
+"""Opcodes in all the pickles of a file. A tensor takes about 35."""
+
+_FREE_STEPS = 1_000_000
+_LONGEST_READ = 2**16
+_LONGEST_NUMBER = 1024
+DAMAGED = "The file is damaged, or was written by a faulty tool. Download or export it again."
+
+
+class Global(NamedTuple):
+    """The name of a class or a function."""
+
+    module: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.name}"
+
+
+DICT, SET = Global("builtins", "dict"), Global("builtins", "set")
+ORDERED_DICT = Global("collections", "OrderedDict")
+
+
+class Blob:
+    """Bytes, or long UTF-8 text, left where they lie."""
+
+    __slots__ = ("offset", "size", "source")
+
+    def __init__(self, source: Source, offset: int, size: int) -> None:
+        self.source, self.offset, self.size = source, offset, size
+
+
+class StandIn:
+    """What calling `maker` with `args` would give, and everything that the pickle then puts into it.
+
+    `items` holds keys and values in turn.
+    """
+
+    __slots__ = ("args", "elements", "items", "maker", "state")
+
+    def __init__(self, maker: Any, args: tuple[Any, ...] = ()) -> None:
+        self.maker, self.args = maker, args
+        self.state: Any = None
+        self.items: list[Any] = []
+        self.elements: list[Any] = []
+
+
+def maker_of(value: Any) -> Global | None:
+    """The class or function that makes `value`, if it is an object and that has a name."""
+    if type(value) is not StandIn or type(value.maker) is not Global:
+        return None
+    if value.maker.module == "copyreg" and value.args and type(value.args[0]) is Global:
+        return value.args[0]  # Protocols 0 and 1 make every object through a helper.
+    return value.maker
+
+
+def pairs(value: Any) -> list[tuple[Any, Any]]:
+    """The keys and values of a mapping. Anything else has none."""
+    if type(value) is not StandIn:
+        return []
+    found = list(zip(value.items[::2], value.items[1::2], strict=True))
+    if maker_of(value) == ORDERED_DICT and value.args and type(value.args[0]) is list:  # As Python 2 writes it.
+        return [(pair[0], pair[1]) for pair in value.args[0] if type(pair) in (list, tuple) and len(pair) == 2] + found
+    return found
+
+
+def _no_storages(identifier: Any) -> Any:
+    raise ValueError("a persistent id where none belongs")
+
+
+class Unpickler:
+    """Reads all the pickles of one file under one budget, and remembers what they name and call."""
+
+    def __init__(self, file: Source) -> None:
+        self.path = file.name
+        self.globals: dict[Global, Global] = {}
+        self.calls: list[StandIn] = []
+        self.steps = self.bytes_read = 0
+        # A compressed pickle may hold more opcodes than the file has bytes, but not without bound.
+        self.most_steps = min(STEPS, _FREE_STEPS + 4 * file.size)
+
+    def stream(self, source: Source, offset: int = 0) -> Stream:
+        return Stream(self, source, offset)
+
+    def count_bytes(self, count: int) -> None:
+        self.bytes_read += count
+        limits.enforce(self.path, "the size of the text in the pickle", self.bytes_read, limits.HEADER_BYTES)
+
+
+class Stream:
+    """A place in a source from which pickles are loaded one after another."""
+
+    def __init__(self, owner: Unpickler, source: Source, offset: int) -> None:
+        self.source, self._owner = source, owner
+        self._file = io.BufferedReader(SourceFile(source), 2**16)
+        self._file.seek(offset)
+        self._read = self._file.read
+        self._stack: list[Any] = []
+        self._marked: list[list[Any]] = []
+        self._memo: dict[int, Any] = {}
+        self._persistent: Callable[[Any], Any] = _no_storages
+
+    @property
+    def position(self) -> int:
+        return self._file.tell()
+
+    def take(self, count: int) -> bytes:
+        data = self._read(count)
+        if len(data) < count:
+            self.source.require(self.position + count - len(data))
+        return data
+
+    def skip(self, count: int) -> Blob:
+        start = self.position
+        self.source.require(start + count)
+        self._file.seek(start + count)
+        return Blob(self.source, start, count)
+
+    def integer(self, width: int, signed: bool = False) -> int:
+        return int.from_bytes(self.take(width), "little", signed=signed)
+
+    def load(self, persistent: Callable[[Any], Any] = _no_storages) -> Any:
+        """The next pickle. `persistent` gives the value of a persistent id, or raises ValueError."""
+        self._stack, self._marked, self._memo, self._persistent = [], [], {}, persistent
+        owner, read, code = self._owner, self._read, b""
+        try:
+            for steps in range(owner.steps + 1, owner.most_steps):
+                code = read(1)
+                if code == b".":
+                    owner.steps = steps
+                    return self._stack.pop()
+                _OPCODES[code](self)
+        except (LookupError, ValueError) as error:
+            if not code:
+                self.source.require(self.position + 1)
+            cause = error if isinstance(error, ValueError) else f"opcode {code.hex()} makes no sense there"
+            problem = f"the pickle is damaged at byte {self.position:,} ({str(cause)[:100]})"
+            raise BadFileError(owner.path, problem, DAMAGED, "pickle") from error
+        problem = f"the pickle has more than {owner.most_steps:,} opcodes, the limit for a file of this size"
+        raise BadFileError(owner.path, problem, DAMAGED, "limit")
+
+    def _line(self) -> bytes:
+        line = self._file.readline(_LONGEST_READ)
+        self._owner.count_bytes(len(line))
+        if not line.endswith(b"\n"):
+            self.source.require(self.position + 1)
+            raise ValueError("a line without end")
+        return line[:-1]
+
+    def _text(self, count: int, errors: str = "surrogatepass") -> str | Blob:
+        if count > _LONGEST_READ:
+            return self.skip(count)
+        if count > 16:
+            self._owner.count_bytes(count)
+        return self.take(count).decode("utf-8", errors)
+
+    def _long(self, count: int) -> int:
+        if count > _LONGEST_NUMBER:
+            raise ValueError(f"a number of {count:,} bytes")
+        return self.integer(count, signed=True)
+
+    def _global(self, module: Any, name: Any) -> Global:
+        if not (isinstance(module, str) and isinstance(name, str)) or len(module) + len(name) > 1000:
+            raise ValueError("a class or function without a plain name")
+        found = Global({"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module), name)
+        return self._owner.globals.setdefault(found, found)
+
+    def _named(self) -> Global:
+        return self._global(self._line().decode(), self._line().decode())
+
+    def _call(self, maker: Any, args: Any) -> StandIn:
+        made = StandIn(maker, args if type(args) is tuple else (args,))
+        self._owner.calls.append(made)
+        return made
+
+    def _pop(self, count: int) -> list[Any]:
+        if len(self._stack) < count:
+            raise ValueError("too few values")
+        top = self._stack[-count:]
+        del self._stack[-count:]
+        return top
+
+    def _mark(self) -> None:
+        self._marked.append(self._stack)
+        self._stack = []
+
+    def _since_mark(self) -> list[Any]:
+        values, self._stack = self._stack, self._marked.pop()
+        return values
+
+    def _target(self) -> StandIn:
+        top = self._stack[-1]
+        if type(top) is not StandIn:
+            raise ValueError("values are put into something that cannot hold them")
+        return top
+
+    def _append(self, values: list[Any]) -> None:
+        top = self._stack[-1]
+        (top if type(top) is list else self._target().elements).extend(values)
+
+    def _set_items(self, values: list[Any]) -> None:
+        if len(values) % 2:
+            raise ValueError("a key without a value")
+        self._target().items.extend(values)
+
+    def _build(self) -> None:
+        state, target = self._stack.pop(), self._target()
+        target.state = state if target.state is None else (target.state, state)
+
+    def _put(self, index: int) -> None:
+        if not 0 <= index < 2**32:
+            raise ValueError("a memo index out of range")
+        self._memo[index] = self._stack[-1]
+
+    def _push(self, value: Any) -> None:
+        self._stack.append(value)
+
+    def _filled(self, maker: Global, fill: Callable[[list[Any]], None]) -> None:
+        values = self._since_mark()
+        self._push(StandIn(maker))
+        fill(values)
+
+    def _instance(self, maker_and_args: list[Any]) -> None:
+        self._push(self._call(maker_and_args[0], tuple(maker_and_args[1:])))
+
+    def _new_with_keywords(self) -> None:
+        maker, args, keywords = self._pop(3)
+        made = self._call(maker, args)
+        made.state = keywords
+        self._push(made)
+
+
+_OPCODES: dict[bytes, Callable[[Stream], object]] = {
+    # Framing and the stack
+    b"\x80": lambda s: s.take(1),
+    b"\x95": lambda s: s.take(8),
+    b"(": Stream._mark,
+    b"0": lambda s: s._stack.pop() if s._stack else s._since_mark(),
+    b"1": Stream._since_mark,
+    b"2": lambda s: s._push(s._stack[-1]),
+    # The memo
+    b"p": lambda s: s._put(int(s._line())),
+    b"q": lambda s: s._put(s.take(1)[0]),
+    b"r": lambda s: s._put(s.integer(4)),
+    b"\x94": lambda s: s._put(len(s._memo)),
+    b"g": lambda s: s._push(s._memo[int(s._line())]),
+    b"h": lambda s: s._stack.append(s._memo[s.take(1)[0]]),
+    b"j": lambda s: s._stack.append(s._memo[s.integer(4)]),
+    # Numbers
+    b"N": lambda s: s._push(None),
+    b"\x88": lambda s: s._push(True),
+    b"\x89": lambda s: s._push(False),
+    b"I": lambda s: s._push(int(s._line())),
+    b"L": lambda s: s._push(int(s._line().rstrip(b"L"))),
+    b"K": lambda s: s._stack.append(s.take(1)[0]),
+    b"M": lambda s: s._stack.append(s.integer(2)),
+    b"J": lambda s: s._push(s.integer(4, signed=True)),
+    b"\x8a": lambda s: s._push(s._long(s.integer(1))),
+    b"\x8b": lambda s: s._push(s._long(s.integer(4))),
+    b"F": lambda s: s._push(float(s._line())),
+    b"G": lambda s: s._push(struct.unpack(">d", s.take(8))[0]),
+    # Text and bytes. Python 2 has one type for both, which torch reads as UTF-8.
+    b"S": lambda s: s._push(s._line()[1:-1].decode("utf-8", "replace")),
+    b"U": lambda s: s._push(s._text(s.integer(1), "replace")),
+    b"T": lambda s: s._push(s._text(s.integer(4), "replace")),
+    b"V": lambda s: s._push(s._line().decode("raw-unicode-escape")),
+    b"\x8c": lambda s: s._push(s._text(s.integer(1))),
+    b"X": lambda s: s._push(s._text(s.integer(4))),
+    b"\x8d": lambda s: s._push(s._text(s.integer(8))),
+    b"C": lambda s: s._push(s.skip(s.integer(1))),
+    b"B": lambda s: s._push(s.skip(s.integer(4))),
+    b"\x8e": lambda s: s._push(s.skip(s.integer(8))),
+    b"\x96": lambda s: s._push(s.skip(s.integer(8))),
+    # Containers
+    b")": lambda s: s._push(()),
+    b"\x85": lambda s: s._push(tuple(s._pop(1))),
+    b"\x86": lambda s: s._push(tuple(s._pop(2))),
+    b"\x87": lambda s: s._push(tuple(s._pop(3))),
+    b"t": lambda s: s._push(tuple(s._since_mark())),
+    b"]": lambda s: s._push([]),
+    b"l": lambda s: s._push(s._since_mark()),
+    b"a": lambda s: s._append(s._pop(1)),
+    b"e": lambda s: s._append(s._since_mark()),
+    b"}": lambda s: s._push(StandIn(DICT)),
+    b"d": lambda s: s._filled(DICT, s._set_items),
+    b"s": lambda s: s._set_items(s._pop(2)),
+    b"u": lambda s: s._set_items(s._since_mark()),
+    b"\x8f": lambda s: s._push(StandIn(SET)),
+    b"\x90": lambda s: s._append(s._since_mark()),
+    b"\x91": lambda s: s._filled(SET, s._append),
+    # Objects
+    b"c": lambda s: s._push(s._named()),
+    b"\x93": lambda s: s._push(s._global(*s._pop(2))),
+    b"R": lambda s: s._push(s._call(*s._pop(2))),
+    b"\x81": lambda s: s._push(s._call(*s._pop(2))),
+    b"\x92": Stream._new_with_keywords,
+    b"i": lambda s: s._instance([s._named(), *s._since_mark()]),
+    b"o": lambda s: s._instance(s._since_mark()),
+    b"b": Stream._build,
+    b"P": lambda s: s._push(s._persistent(s._line().decode())),
+    b"Q": lambda s: s._push(s._persistent(s._stack.pop())),
+}

@@ -1,0 +1,106 @@
+"""The zip container, which TorchScript shares: `data.pkl`, and a member for each storage."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from weightsmith.core import limits
+from weightsmith.core.checkpoint import Finding
+from weightsmith.core.errors import BadFileError
+from weightsmith.core.sources import Source
+from weightsmith.formats.pytorch.contents import Contents
+from weightsmith.formats.pytorch.members import Member, data_start, list_members
+from weightsmith.formats.pytorch.pickles import DAMAGED, Global, Unpickler
+from weightsmith.formats.pytorch.storages import WIDTHS, Storage, Storages
+
+_PICKLE = "data.pkl"
+_RESUME = "The download or copy did not finish. Resume it, or download the file again."
+
+
+def read(source: Source, unpickler: Unpickler) -> Contents:
+    listed = list_members(source)
+    if listed is None:
+        return _read_unfinished(source, unpickler)
+    prefix = _prefix(source.name, listed)
+    members = {name.removeprefix(prefix): member for name, member in listed.items() if name.startswith(prefix)}
+    order = members["byteorder"].head(16).strip() if "byteorder" in members else b"little"
+    if order not in (b"little", b"big"):
+        raise BadFileError(source.name, "the byte order is neither little nor big", DAMAGED, "zip")
+    root, storages = _load(unpickler, members, "data")
+    if "constants.pkl" not in members:
+        return Contents("zip", root, storages, (), order == b"big")
+    constants, more = _load(unpickler, members, "constants")
+    advice = "weightsmith reads only its weights. Load it in torch only if you trust its source."
+    note = Finding("script", "this is a TorchScript archive, which holds a program as well as weights", advice)
+    return Contents("torchscript", root, storages + more, (note,), order == b"big", constants, _declarations(members))
+
+
+def _prefix(path: str, members: Mapping[str, Member]) -> str:
+    """The folder that holds the checkpoint. torch names it after the file, and zipping again may add or lose one."""
+    prefixes = [name.removesuffix(_PICKLE) for name in members if name.lower().rpartition("/")[2] == _PICKLE]
+    if len(prefixes) == 1 and prefixes[0] + _PICKLE in members:
+        return prefixes[0]
+    what = "several checkpoints" if len(prefixes) > 1 else ", ".join(list(members)[:3]) or "nothing"
+    problem = f"this is a zip archive that holds {what}, not a PyTorch file"
+    raise BadFileError(path, problem, "Unpack it, and give the weight file that is inside.", "archive")
+
+
+def _load(unpickler: Unpickler, members: Mapping[str, Member], folder: str) -> tuple[Any, list[Storage]]:
+    pickled, storages = members[f"{folder}.pkl"], Storages()
+    root = unpickler.stream(pickled).load(storages.load)
+    pickled.check_crc()
+    for key, storage in storages.items():
+        member = members.get(f"{folder}/{key}")
+        if member is None:
+            raise BadFileError(unpickler.path, f"the zip member {folder}/{key} is missing", DAMAGED, "zip")
+        if storage.dtype is None and storage.count and member.size // storage.count in WIDTHS:
+            storage.width = member.size // storage.count
+        if member.size != storage.count * storage.width or (storage.count and not storage.width):
+            problem = f"{folder}/{key} has {member.size:,} bytes, which is not {storage.count:,} of {storage.kind}"
+            raise BadFileError(unpickler.path, problem, DAMAGED, "zip")
+        storage.source = member
+    return root, list(storages.values())
+
+
+def _read_unfinished(source: Source, unpickler: Unpickler) -> Contents:
+    """Without its directory a file is of no use, but the pickle comes first and says what it would have held."""
+    storages, root, start = Storages(), None, 0
+    if _PICKLE.encode() in source.head(1024):
+        try:
+            stream = unpickler.stream(source, data_start(source, 0))
+            root, start = stream.load(storages.load), stream.position
+        except BadFileError:
+            storages.clear()
+    expected = start + sum(storage.count * storage.width for storage in storages.values())
+    tail = source.read(max(source.size - 1024, 0), min(source.size, 1024))
+    if source.size >= expected and not any(tail):
+        problem, code = "the file ends in zeros where its zip directory should be (a zero-filled tail)", "zeros"
+    elif source.size < expected:
+        problem, code = (
+            f"the file is cut short: {source.size:,} of at least {expected:,} bytes are present",
+            "truncated",
+        )
+    else:
+        problem = f"the file is cut short or damaged: its zip directory is not in the {source.size:,} bytes present"
+        code = "truncated"
+    if not storages or any(storage.dtype is None for storage in storages.values()):
+        raise BadFileError(source.name, problem, _RESUME, code)
+    return Contents("zip", root, list(storages.values()), (Finding(code, problem, _RESUME, "fatal"),))
+
+
+def _declarations(members: Mapping[str, Member]) -> Callable[[Global], frozenset[str] | None]:
+    """Only the printed source of a TorchScript class tells its parameters and buffers from other attributes."""
+
+    @cache
+    def classes(module: str) -> dict[str, frozenset[str]]:
+        member = members.get(f"code/{module.replace('.', '/')}.py")
+        if member is None or member.size > limits.HEADER_BYTES:
+            return {}
+        code = member.read(0, member.size).decode("utf-8", "replace")
+        found = re.findall(r"(?m)^class (\w+)\(Module\):\n  __parameters__ = (.*)\n  __buffers__ = (.*)", code)
+        return {name: frozenset(re.findall(r'"([^"]*)"', parameters + buffers)) for name, parameters, buffers in found}
+
+    return lambda script_class: classes(script_class.module).get(script_class.name)
