@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
+from samples import write_samples
 from weightsmith.cli.main import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -40,6 +42,21 @@ def cli(capsys):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    """The folder that `examples/samples.py` fills. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("samples")
+    write_samples(folder)
+    return folder
+
+
+@pytest.fixture
+def in_samples(samples, tmp_path, monkeypatch):
+    """Work in a copy of the samples."""
+    monkeypatch.chdir(shutil.copytree(samples, tmp_path / "samples"))
+    return Path.cwd()
 
 
 @pytest.fixture(scope="session")
