@@ -20,7 +20,7 @@ _NAMES_SHOWN = 3
 def run_job(args: argparse.Namespace, job: Callable[[Options], Result]) -> int:
     """Call `job` with the shared options, and show what it did."""
     with output.progress_bar("Writing") as progress:
-        result = job({**job_options(args), "progress": progress})
+        result = job(job_options(args, progress))
     show(result, args.json)
     return 0
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any
 
+from weightsmith.core.workers import Progress
 from weightsmith.jobs.options import OpenOptions, Options
 
 
@@ -14,6 +16,19 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False, **settings)
+        # Otherwise the value in `--weights -0.5,1.5` would be taken for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+        self._mixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Let a command's options stand anywhere among its files, as in `merge a --alpha 0.3 b`."""
+        if self._subparsers or self._mixing or "--" in args:
+            return super().parse_known_args(args, namespace)
+        self._mixing = True  # The intermixed parser calls this method in turn.
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._mixing = False
 
 
 def set_up(parser: argparse.ArgumentParser, run: Callable[[argparse.Namespace], int], *examples: str) -> None:
@@ -69,7 +84,7 @@ def open_options(args: argparse.Namespace) -> OpenOptions:
     }
 
 
-def job_options(args: argparse.Namespace) -> Options:
+def job_options(args: argparse.Namespace, progress: Progress | None = None) -> Options:
     return {
         **open_options(args),
         "dtype": args.dtype,
@@ -79,4 +94,5 @@ def job_options(args: argparse.Namespace) -> Options:
         "force": args.force,
         "dry_run": args.dry_run,
         "threads": args.threads,
+        "progress": progress,
     }

@@ -18,10 +18,8 @@ class DType(NamedTuple):
     array: str = "uint8"
     block: int = 1
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.name
-
-    __repr__ = __str__
 
     @property
     def numpy(self) -> np.dtype[Any]:

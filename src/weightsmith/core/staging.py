@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -35,10 +35,13 @@ def refuse_full_disk(target: Path, nbytes: int) -> None:
 
 
 @contextmanager
-def staged(targets: Sequence[Path], force: bool = False) -> Iterator[list[BinaryIO]]:
-    """Open a temporary file for each target. They take their names, in order, only if the block succeeds."""
+def staged(targets: Sequence[Path], force: bool = False, outdated: Sequence[Path] = ()) -> Iterator[list[BinaryIO]]:
+    """Open a temporary file for each target. They take their names, in order, only if the block succeeds.
+
+    The `outdated` files are removed in the same step.
+    """
     refuse_existing(targets, force)
-    temporaries = [path.with_name(f".{path.name[:_STEM]}.{os.urandom(4).hex()}.partial") for path in targets]
+    temporaries = [_hidden(path, "partial") for path in targets]
     new_folders = {folder for path in targets for folder in path.absolute().parents if not folder.exists()}
     try:
         with ExitStack() as stack:
@@ -49,9 +52,9 @@ def staged(targets: Sequence[Path], force: bool = False) -> Iterator[list[Binary
                 os.fsync(file.fileno())
             if sys.platform == "win32":
                 stack.close()  # An open file cannot be renamed there. Elsewhere it stays locked to the end.
-            refuse_existing(targets, force)
-            for temporary, target in zip(temporaries, targets, strict=True):
-                _publish(temporary, target, force)
+            with _one_at_a_time(targets[-1].parent):
+                refuse_existing(targets, force)
+                _publish_all(dict(zip(temporaries, targets, strict=True)), force, outdated)
     except OSError as error:
         raise RefusedError(
             f"Cannot write {targets[-1]}: {error.strerror or error}. "
@@ -72,6 +75,10 @@ def clear_abandoned(target: Path) -> None:
                 path.unlink()
 
 
+def _hidden(target: Path, ending: str) -> Path:
+    return target.with_name(f".{target.name[:_STEM]}.{os.urandom(4).hex()}.{ending}")
+
+
 def _create(temporary: Path) -> BinaryIO:
     temporary.parent.mkdir(parents=True, exist_ok=True)
     file = temporary.open("x+b")
@@ -80,12 +87,56 @@ def _create(temporary: Path) -> BinaryIO:
     return file
 
 
-def _lock(file: BinaryIO) -> None:
+def _lock(file: BinaryIO | int, wait: bool = False) -> None:
     # Windows has no fcntl and needs none: it refuses to delete an open file.
     with suppress(ImportError):
         import fcntl
 
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+
+
+@contextmanager
+def _one_at_a_time(folder: Path) -> Iterator[None]:
+    """Keep two runs from interleaving their renames, where the system can lock a folder."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            handle = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, handle)
+            _lock(handle, wait=True)
+        yield
+
+
+def _publish_all(targets: Mapping[Path, Path], force: bool, outdated: Sequence[Path]) -> None:
+    """One rename is atomic, and several are not. So old files step aside first, and never mix with new ones."""
+    for temporary, target in targets.items():
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, temporary)
+    if len(targets) == 1 and not outdated:
+        _publish(*next(iter(targets.items())), force)
+        return
+    old = [*(reversed(list(targets.values())) if force else ()), *outdated]
+    aside = {path: _hidden(path, "replaced") for path in old if os.path.lexists(path)}
+    with ExitStack() as undo:
+        for path, hidden in aside.items():
+            undo.callback(_put_back, hidden, path)
+            path.rename(hidden)
+        for temporary, target in targets.items():
+            undo.callback(_withdraw, target, temporary.stat())
+            _publish(temporary, target, force)
+        undo.pop_all()
+    for hidden in aside.values():
+        hidden.unlink()
+
+
+def _put_back(hidden: Path, path: Path) -> None:
+    with suppress(FileNotFoundError):
+        hidden.replace(path)
+
+
+def _withdraw(target: Path, ours: os.stat_result) -> None:
+    with suppress(FileNotFoundError):
+        if os.path.samestat(target.stat(), ours):
+            target.unlink()
 
 
 def _publish(temporary: Path, target: Path, force: bool) -> None:
@@ -95,8 +146,6 @@ def _publish(temporary: Path, target: Path, force: bool) -> None:
             os.link(temporary, target)
             return
         refuse_existing([target], force)
-    with suppress(FileNotFoundError):
-        shutil.copymode(target, temporary)
     temporary.replace(target)
 
 

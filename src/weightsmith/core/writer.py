@@ -47,6 +47,7 @@ def write(
     sources: Sequence[Source] = (),
     *,
     force: bool = False,
+    outdated: Sequence[Path] = (),
     threads: int | None = None,
     progress: Progress | None = None,
 ) -> None:
@@ -56,7 +57,7 @@ def write(
     for target in targets:
         staging.clear_abandoned(target)
     staging.refuse_full_disk(targets[-1], sum(plan.nbytes for plan in plans))
-    with staging.staged(targets, force) as files:
+    with staging.staged(targets, force, outdated) as files:
         outputs = [_Output(file, plan.nbytes) for file, plan in zip(files, plans, strict=True)]
         places = [(out, placed) for out, plan in zip(outputs, plans, strict=True) for placed in plan.tensors]
         tensors = [placed.tensor for _, placed in places]

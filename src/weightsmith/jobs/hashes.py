@@ -43,7 +43,7 @@ def plan_hashed(
         import hashlib
 
         file.seek(len(plan.header))
-        return with_digest(hashlib.file_digest(file, "sha256").hexdigest()).header  # type: ignore[arg-type]
+        return with_digest(hashlib.file_digest(file, "sha256").hexdigest()).header  # type: ignore[call-overload]
 
     plan = with_digest("0" * 64)
     return plan._replace(rewrite_header=rewrite_header) if wanted else plan

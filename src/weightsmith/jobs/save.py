@@ -90,11 +90,10 @@ def commit(planned: Planned, path: PathLike, options: Options) -> Result:
             planned.files,
             planned.checkpoint.origin.sources,
             force=options.get("force", False),
+            outdated=planned.outdated,
             threads=options.get("threads"),
             progress=options.get("progress"),
         )
-        for outdated in planned.outdated:
-            outdated.unlink(missing_ok=True)
     return _result(planned, path, dry_run)
 
 

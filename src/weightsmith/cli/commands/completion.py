@@ -8,7 +8,7 @@ import argparse
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shell", choices=("bash", "zsh", "fish", "powershell"))
     parser.set_defaults(run=run)
-    parser.epilog = 'example:\n  eval "$(weightsmith completion bash)"'
+    parser.epilog = "example:\n  weightsmith completion bash >> ~/.bashrc"
 
 
 def run(args: argparse.Namespace) -> int:
