@@ -38,7 +38,7 @@ def main(task="", *arguments):
         python("examples/demo.py")
     elif task == "test":
         install("[test]")
-        python("-m", "pytest", "-q", *(arguments or ("-n", "2", "--dist", "loadfile")))
+        python("-m", "pytest", "-q", "-n", "2", "--dist", "loadfile", *arguments)
     elif task == "lint":
         install("[test]")
         python("-m", "ruff", "check")

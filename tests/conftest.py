@@ -1,6 +1,10 @@
+import io
 import json
 import os
+import runpy
 import shutil
+import tempfile
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +14,20 @@ from samples import write_samples
 from weightsmith.cli.main import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def pytest_addoption(parser):
+    about = "run without POSIX-only calls, on a cp1252 console, in a folder with spaces and accents in its name"
+    parser.addoption("--like-windows", action="store_true", help=about)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    if config.option.like_windows:
+        hook = Path(__file__).parent / "like_windows/sitecustomize.py"
+        runpy.run_path(str(hook))
+        os.environ |= {"PYTHONPATH": str(hook.parent), "PYTHONIOENCODING": "cp1252"}
+        config.option.basetemp = config.option.basetemp or Path(tempfile.gettempdir(), "Zoë's modèles (2)")
 
 
 class Run(NamedTuple):
@@ -28,16 +46,18 @@ class Run(NamedTuple):
 
 
 @pytest.fixture
-def cli(capsys):
+def cli(pytestconfig):
     """Run the command in this process, and require the exit code `code` unless that is None."""
+    encoding = "cp1252" if pytestconfig.option.like_windows else "utf-8"
 
     def run(*words, code=0):
-        capsys.readouterr()
+        out, err = (io.TextIOWrapper(io.BytesIO(), encoding, "backslashreplace", "\n") for _ in range(2))
         try:
-            found = main([str(word) for word in words])
+            with redirect_stdout(out), redirect_stderr(err):
+                found = main([str(word) for word in words])
         except SystemExit as stop:
             found = stop.code
-        result = Run(found, *capsys.readouterr())
+        result = Run(found, *(stream.detach().getvalue().decode(encoding) for stream in (out, err)))
         assert code in (None, found), result
         return result
 
