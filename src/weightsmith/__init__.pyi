@@ -1,4 +1,6 @@
 from .adapters.cast import Cast as Cast
+from .adapters.layout import Layout as Layout
+from .adapters.normalise import normalize as normalize
 from .architectures.canonical import normalize_key as normalize_key
 from .architectures.components import categorize_key as categorize_key
 from .architectures.identify import identify as identify
