@@ -1,6 +1,11 @@
 from .adapters.cast import Cast as Cast
+from .adapters.filter import Filter as Filter
 from .adapters.layout import Layout as Layout
 from .adapters.normalise import normalize as normalize
+from .adapters.passthrough import PassThrough as PassThrough
+from .adapters.reindex import Reindex as Reindex
+from .adapters.rename import Rename as Rename
+from .adapters.transpose import Transpose as Transpose
 from .architectures.canonical import normalize_key as normalize_key
 from .architectures.components import categorize_key as categorize_key
 from .architectures.identify import identify as identify

@@ -1,0 +1,56 @@
+"""Change the names of tensors by ordered rules."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+from weightsmith.adapters.patterns import Pattern, regex, shown
+from weightsmith.core.adapter import Adapter, renamed
+from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.errors import RefusedError, UsageError
+
+Rules: TypeAlias = "Mapping[str, str] | Iterable[str | tuple[Pattern, str]]"
+
+_RUST_GROUP = re.compile(r"\$(?:(\d+)|\{(\w+)\})")
+
+
+class Rename(Adapter):
+    r"""Each rule replaces every match of a regular expression in what the rule before it gave.
+
+    Give one rule as `Rename(pattern, replacement)`, or several as a dict, as pairs or as `PATTERN=REPLACEMENT`.
+    Groups are `\1` and `\g<name>`, or as in Rust `$1` and `${name}`. Two tensors may not land on one name.
+    """
+
+    def __init__(self, rules: Rules | Pattern, replacement: str | None = None) -> None:
+        if isinstance(rules, str | re.Pattern):
+            rules = [str(rules) if replacement is None else (rules, replacement)]
+        self._rules = [_compile(rule) for rule in (rules.items() if isinstance(rules, Mapping) else rules)]
+
+    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+        names, notes = list(checkpoint), []
+        for pattern, replacement in self._rules:
+            if not any(map(pattern.search, names)):
+                notes.append(f"No name matches {shown(pattern)}, so that rule renamed nothing.")
+            names = [pattern.sub(replacement, name) for name in names]
+        new_names = dict(zip(checkpoint, names, strict=True))
+        if erased := next((old for old, new in new_names.items() if old and not new), None):
+            raise RefusedError(f"{checkpoint.origin.path}: {erased} would be left with no name. Use --exclude instead.")
+        return renamed(checkpoint, new_names.__getitem__).derive(notes=tuple(notes))
+
+
+def _compile(rule: str | tuple[Pattern, str]) -> tuple[re.Pattern[str], str]:
+    if isinstance(rule, str):
+        # The last sign divides, since a pattern may hold one in a look-ahead.
+        text, sign, replacement = rule.rpartition("=")
+        if not (text and sign):
+            raise UsageError(f"'{rule}' is not a renaming rule. Write PATTERN=REPLACEMENT, such as '^model\\.=net.'.")
+        rule = text, replacement
+    pattern = regex(rule[0])
+    replacement = _RUST_GROUP.sub(lambda group: rf"\g<{group[1] or group[2]}>", rule[1]).replace("\\.", ".")
+    try:
+        pattern.sub(replacement, "")
+    except (re.error, IndexError) as error:
+        raise UsageError(f"'{rule[1]}' cannot replace {shown(pattern)}: {error}.") from error
+    return pattern, replacement
