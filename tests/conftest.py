@@ -64,6 +64,12 @@ def cli(pytestconfig):
     return run
 
 
+@pytest.fixture
+def live_files_are_protected(pytestconfig):
+    if pytestconfig.option.like_windows:
+        pytest.skip("this mode has no file locks, and cannot refuse to delete an open file as Windows does")
+
+
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
     """The folder that `examples/samples.py` fills. Tests must not change it."""

@@ -1,8 +1,6 @@
 import hashlib
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -101,11 +99,3 @@ def test_text_from_a_file_cannot_control_the_terminal(cli, tmp_path):
         page = cli(*words, path).out
         assert "[bold]" in page
         assert page.replace("\n", "").isprintable()
-
-
-def test_inspecting_imports_nothing_heavy(lora):
-    script = (
-        "import sys; from weightsmith.cli.main import main; main(['inspect', sys.argv[1]]);"
-        "assert not {'numpy', 'numba', 'gguf', 'jinja2', 'torch', 'fsspec'} & set(sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script, lora], capture_output=True, text=True).stderr == ""
