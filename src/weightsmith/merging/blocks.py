@@ -1,0 +1,183 @@
+"""Weights by component and by block, as people paste or type them.
+
+weight_of = BlockWeights("IN04=0.2, OUT*=1, vae=0").for_model(identity)
+weight_of(name)  # by a stored or canonical name; None where no weight was given
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple, TypeAlias
+
+from weightsmith.architectures.components import parse_component
+from weightsmith.architectures.identity import Identity
+from weightsmith.architectures.layers import block_names, layer_of
+from weightsmith.architectures.names import split_leaf
+from weightsmith.architectures.prefixes import strip_wrapper
+from weightsmith.architectures.registry import get_family
+from weightsmith.core.errors import UsageError
+
+BlockSpec: TypeAlias = str | Sequence[float] | Mapping[str, float]
+
+_UP_TO_INDEX = re.compile(r"(?:[^.]*\.)*?\d+(?=\.|$)")
+_RANGE = re.compile(r"(.*?\d)(?:-|\.\.)(.*\d)")
+_SPELLINGS = {"MID": "M0", "MID0": "M0", "MIDDLE": "M0"}
+_BLOCKS_SHOWN = 70
+
+
+class Position(NamedTuple):
+    """Where a tensor lies. In a network that no table knows, its name up to the first index is its block."""
+
+    component: str
+    network: str
+    block: str | None
+    layer: str
+    """Its layer's name within the block."""
+
+
+def position_of(identity: Identity, name: str) -> Position:
+    layer = layer_of(identity, name)
+    local = strip_wrapper(layer.part.local(name) if layer.part else name)
+    indexed = None if layer.label else _UP_TO_INDEX.match(local)
+    label = layer.label or split_leaf(local[indexed.end() + 1 :] if indexed else local)[0]
+    block = layer.block or (indexed[0] if indexed else None)
+    component, network = (layer.part.component, layer.part.name) if layer.part else ("other", "other")
+    return Position(component, network, block, label)
+
+
+def blocks_of(identity: Identity) -> list[str]:
+    """A model's blocks in order, those that go by their own names last."""
+    unplaced = [name for part in identity.parts if not part.network for name in part.names]
+    own = {position_of(identity, name).block for name in (*unplaced, *identity.rest.get("unknown", ()))}
+    return list(dict.fromkeys([*block_names(identity), *sorted(filter(None, own), key=natural_order)]))
+
+
+def natural_order(name: str) -> str:
+    """A sort key by which block 9 comes before block 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+def number(text: str | float, what: str) -> float:
+    try:
+        value = float(text)
+    except (TypeError, ValueError):
+        value = math.nan
+    if not abs(value) < 1e30:
+        raise UsageError(f"{what}: {text!r} is not a usable number.")
+    return value
+
+
+def words(text: str) -> list[str]:
+    """The items of a pasted list, whatever brackets, quotes and separators it came with."""
+    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+    text = "=".join(side.strip() for side in re.split("[=:]", re.sub("[][(){}\"'\ufeff]", "", text)))
+    return re.findall(r"[^\s,;\u3001]+", text)
+
+
+class BlockWeights:
+    """A plain list of numbers, `NAME=WEIGHT` entries, or both.
+
+    A name is a component, an encoder, a block, a range (`D00-D09`) or a pattern (`OUT*`). The narrower wins,
+    and any name wins over the list.
+    """
+
+    def __init__(self, spec: BlockSpec) -> None:
+        if isinstance(spec, str):
+            entries = [word.rpartition("=")[::2] for word in words(spec)]
+            self.listed = [number(text, "Block weights") for name, text in entries if not name]
+            self.named = {name: number(text, f"The weight of {name}") for name, text in entries if name}
+        elif isinstance(spec, Mapping):
+            self.listed, self.named = [], {name: number(spec[name], f"The weight of {name}") for name in spec}
+        else:
+            self.listed, self.named = [number(value, "Block weights") for value in spec], {}
+        if not self.listed and not self.named:
+            raise UsageError("The block weights are empty. Give a list of numbers, or entries such as IN04=0.5.")
+
+    def __str__(self) -> str:
+        """The text that gives these weights again."""
+        entries = [*map(repr, self.listed), *(f"{name}={weight!r}" for name, weight in self.named.items())]
+        return ",".join(entry.removesuffix(".0") for entry in entries)
+
+    def for_model(self, identity: Identity) -> Callable[[str], float | None]:
+        """The weight of each tensor of this model. A list of the wrong length or an unknown name is refused."""
+        blocks = blocks_of(identity)
+        listed = dict(zip(_listed_blocks(identity, blocks, len(self.listed)), self.listed, strict=True))
+        if "BASE" in listed:  # As in the tools that these lists come from.
+            listed.setdefault("VAE", listed["BASE"])
+        known = {_key(block): block for block in (*blocks, *_usual_blocks(identity))}
+        parts: dict[str, float] = {}
+        spans: dict[str, float] = {}
+        singles: dict[str, float] = {}
+        for name, weight in self.named.items():
+            if _key(name) in known:
+                singles[known[_key(name)]] = weight
+            elif covered := _span(name, blocks):
+                spans |= dict.fromkeys(covered, weight)
+            else:
+                parts[_component(name, blocks)] = weight
+
+        def weight_of(name: str) -> float | None:
+            component, network, block, _ = position_of(identity, name)
+            encoder = network if network != component else None
+            choices = ((parts, encoder), (singles, block), (spans, block), (parts, component), (listed, block))
+            return next((table[key] for table, key in choices if key in table), None)
+
+        return weight_of
+
+
+def _lists(identity: Identity) -> dict[int, tuple[str, ...]]:
+    names = [identity.family, *identity.also_fits] if identity.family else []
+    return {count: blocks for name in reversed(names) for count, blocks in get_family(name).block_lists.items()}
+
+
+def _usual_blocks(identity: Identity) -> list[str]:
+    """The blocks of the family's whole model, which may be named though this file lacks them."""
+    return [block for blocks in _lists(identity).values() for block in blocks]
+
+
+def _listed_blocks(identity: Identity, blocks: list[str], count: int) -> Sequence[str]:
+    lists = _lists(identity)
+    if not count or count in lists:
+        return lists.get(count, ())
+    if not lists and count == len(blocks):
+        return blocks
+    counts = " or ".join(map(str, sorted(lists, reverse=True) or [len(blocks)]))
+    title = identity.family.title if identity.family else "this model"
+    raise UsageError(f"A list of block weights for {title} has {counts} numbers, not {count}. {_choices(blocks)}")
+
+
+def _key(name: str) -> str:
+    """One spelling for `in4`, `IN04` and `In004`."""
+    key = re.sub(r"(?<!\d)0+(?=\d)", "", name.upper())
+    return _SPELLINGS.get(key, key)
+
+
+def _span(name: str, blocks: list[str]) -> list[str]:
+    if "*" in name:
+        return [block for block in blocks if fnmatchcase(block.upper(), name.upper())]
+    ends, keys = _RANGE.fullmatch(name), [_key(block) for block in blocks]
+    if not ends:
+        return []
+    last = ends[1].rstrip("0123456789") + ends[2] if ends[2].isdigit() else ends[2]
+    if _key(ends[1]) not in keys or _key(last) not in keys:
+        return []
+    return blocks[keys.index(_key(ends[1])) : keys.index(_key(last)) + 1]
+
+
+def _component(name: str, blocks: list[str]) -> str:
+    try:
+        return parse_component(name)
+    except UsageError:
+        raise UsageError(
+            f"{name!r} is no block or component of this model. {_choices(blocks)} "
+            "Components are denoiser, text_encoder and vae, or one encoder such as clip_l."
+        ) from None
+
+
+def _choices(blocks: list[str]) -> str:
+    more = ", ..." if len(blocks) > _BLOCKS_SHOWN else ""
+    return f"Its blocks are: {', '.join(blocks[:_BLOCKS_SHOWN]) or 'none'}{more}."

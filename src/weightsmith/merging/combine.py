@@ -1,0 +1,164 @@
+"""Run a method over lazy tensors. What it asks about a whole tensor is streamed, so no tensor is ever held."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from weightsmith.codecs.casts import floats
+from weightsmith.core.dtypes import F32
+from weightsmith.core.errors import RefusedError, UsageError
+from weightsmith.core.sharing import Once, lease
+from weightsmith.core.tensor import Array, Tensor
+from weightsmith.merging.methods import Method, get_method
+
+_LOW_BITS = 15
+
+
+class Mix(NamedTuple):
+    """A method with its settings. Make one with `Mix.of`, which checks them."""
+
+    method: Method
+    density: float = 1.0
+    seed: int = 0
+
+    @classmethod
+    def of(cls, name: str, models: int, density: float | None = None, seed: int | None = None) -> Mix:
+        method = get_method(name)
+        if method.most and models > method.most:
+            raise UsageError(f"{method.name} takes at most {method.most} models, not {models}.")
+        if density is not None and method.density is None:
+            raise UsageError(f"{method.name} keeps every value, so it takes no --density.")
+        if density is not None and not 0 < density <= 1:
+            raise UsageError(f"--density is the share of values to keep: above 0 and at most 1, not {density:g}.")
+        return cls(method, density or method.density or 1.0, seed or 0)
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """Those that the method uses, for a recipe."""
+        used = {"density": self.method.density is not None, "seed": self.method.seeded}
+        return {name: getattr(self, name) for name in used if used[name]}
+
+
+class Combined(Tensor):
+    """The unrounded result of a method on tensors of one shape. `name` and the seed decide its random choices.
+
+    Without a `base` the tensors are differences already, as the updates of LoRAs are. `strength` multiplies
+    the result of a method on differences.
+    """
+
+    def __init__(
+        self,
+        mix: Mix,
+        name: str,
+        tensors: Sequence[Tensor],
+        weights: Sequence[float],
+        base: Tensor | None = None,
+        strength: float = 1.0,
+    ) -> None:
+        self.dtype, self.shape = F32, tensors[0].shape
+        self.mix, self.name = mix, name
+        self._tensors, self._base = [tensor.exact() for tensor in tensors], base and base.exact()
+        self._weights, self._strength = [float(weight) for weight in weights], float(strength)
+        self.products = Once(self._products)
+        self.cutoffs = Once(self._cutoffs)
+
+    def read(self, start: int, stop: int) -> Array:
+        method = self.mix.method
+        # NaN and Inf in a model pass through the arithmetic, and need no warning from numpy.
+        with lease(), np.errstate(all="ignore"):
+            values, base = self._operands(start, stop)
+            result = np.asarray(method.formula(values, self._weights, Chunk(self, start, stop, base)), np.float32)
+            if result.shape != (stop - start,):
+                raise RefusedError(f"{method.name} gave shape {list(result.shape)} for {stop - start} values.")
+            if method.kind == "differences":
+                result = base + (result if self._strength == 1 else self._strength * result)
+        return np.ascontiguousarray(result)
+
+    def _operands(self, start: int, stop: int) -> tuple[list[Array], Array]:
+        values = [floats(tensor, start, stop) for tensor in self._tensors]
+        base = np.zeros((), np.float32) if self._base is None else floats(self._base, start, stop)
+        if self.mix.method.kind == "differences":
+            values = list(map(partial(_difference, base), values, self._weights))
+        return values, base
+
+    def _stream(self) -> Iterator[list[Array]]:
+        return (self._operands(*span)[0] for span in self.spans())
+
+    def _products(self) -> Array:
+        count = len(self._tensors)
+        products = np.zeros((count, count))
+        for values in self._stream():
+            for row in range(count):
+                products[row, row:] += [np.dot(values[row], other) for other in values[row:]]
+        return products
+
+    def _cutoffs(self) -> list[float]:
+        rank = max(int((1 - self.mix.density) * self.size), 1)
+        return [0.0] * len(self._tensors) if rank == 1 else _ranked_magnitudes(self._stream, rank)
+
+
+class Chunk:
+    """Where a method's values lie in their tensor. An `index` is a position in `values`."""
+
+    def __init__(self, tensor: Combined, start: int, stop: int, base: Array) -> None:
+        self._tensor = tensor
+        self.name, self.shape, self.density = tensor.name, tensor.shape, tensor.mix.density
+        self.start, self.stop = start, stop
+        self.base = base
+        """The base model's values, or zero where there is none."""
+
+    def dot(self, index: int, other: int) -> float:
+        """The inner product of two whole tensors."""
+        return float(self._tensor.products()[min(index, other), max(index, other)])
+
+    def norm(self, index: int) -> float:
+        return math.sqrt(self.dot(index, index))
+
+    def cutoff(self, index: int) -> float:
+        """The magnitude that the largest `density` of a whole tensor's values reach."""
+        return self._tensor.cutoffs()[index]
+
+    def lottery(self, index: int) -> Array:
+        """A mask that is true with probability `density`. Each value's draw depends only on its place."""
+        key = f"{self._tensor.mix.seed}/{index}/{self.name}".encode(errors="surrogatepass")
+        generator = np.random.PCG64(int.from_bytes(hashlib.sha256(key).digest()))
+        generator.advance(self.start // 2)  # One step gives two draws.
+        skipped, count = self.start % 2, self.stop - self.start
+        draws = generator.random_raw(count // 2 + 1).view(np.uint32)[skipped : skipped + count]
+        return draws <= math.ceil(self.density * 2**32) - 1
+
+
+def _difference(base: Array, values: Array, weight: float) -> Array:
+    if not weight:
+        return np.zeros_like(values)
+    difference: Array = values - base
+    if weight != 1:
+        difference *= weight
+    return difference
+
+
+def _ranked_magnitudes(stream: Callable[[], Iterator[list[Array]]], rank: int) -> list[float]:
+    """The `rank`-th smallest magnitude of each tensor, exactly, in two passes and constant memory.
+
+    Magnitudes order as their bits do. One histogram finds the answer's high bits, and a second its low bits.
+    """
+
+    def histograms(digits: Callable[[int, Array], Array], bins: int) -> Array:
+        def count(values: list[Array]) -> Array:
+            magnitudes = (each.view(np.int32) & 0x7FFFFFFF for each in values)
+            return np.array([np.bincount(digits(*each), minlength=bins) for each in enumerate(magnitudes)])
+
+        return np.cumsum(sum(map(count, stream())), axis=1)
+
+    coarse = histograms(lambda _, bits: bits >> _LOW_BITS, 1 << (31 - _LOW_BITS))
+    high = [int(np.searchsorted(row, rank)) for row in coarse]
+    fine = histograms(lambda index, bits: bits[bits >> _LOW_BITS == high[index]] % (1 << _LOW_BITS), 1 << _LOW_BITS)
+    below = [row[top] - within[-1] for row, top, within in zip(coarse, high, fine, strict=True)]
+    low = [int(np.searchsorted(row, rank - smaller)) for row, smaller in zip(fine, below, strict=True)]
+    return [float(np.int32(top << _LOW_BITS | rest).view(np.float32)) for top, rest in zip(high, low, strict=True)]

@@ -1,0 +1,155 @@
+"""The registry of merge methods, and the built-in ones.
+
+A method is a function of `(values, weights, chunk)`. `values` holds one flat float32 array for each model, all
+from the same range of one tensor, and must not be changed. `chunk` knows what cannot be seen in that range alone.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from weightsmith.architectures.registry import squeeze
+from weightsmith.core.errors import UsageError
+from weightsmith.core.tensor import Array
+
+if TYPE_CHECKING:
+    from weightsmith.merging.combine import Chunk
+
+Formula: TypeAlias = Callable[[Sequence[Array], Sequence[float], "Chunk"], Array]
+Kind: TypeAlias = Literal["blend", "graft", "differences"]
+
+PLUGINS = "weightsmith.methods"
+"""The entry-point group whose modules are imported when a method's name is not known."""
+
+
+class Method(NamedTuple):
+    """A formula, and what it is given.
+
+    A `blend` gets the models, with weights that sum to 1. A `graft` gets the models and `chunk.base`, and adds
+    to the first what the others learnt. A method on `differences` gets each model less the base, already
+    multiplied by its weight, and its result is added to the base.
+    """
+
+    name: str
+    formula: Formula
+    kind: Kind
+    density: float | None = None
+    """The default share of each difference that is kept, for a method that thins them."""
+    seeded: bool = False
+    most: int | None = None
+    """The most models that it can take."""
+
+
+METHODS: dict[str, Method] = {}
+
+
+def merge_method(
+    name: str, kind: Kind = "blend", *, density: float | None = None, seeded: bool = False, most: int | None = None
+) -> Callable[[Formula], Formula]:
+    """Register the decorated function as a method of `merge` and `lora merge`. See `Method` for the arguments."""
+
+    def register(formula: Formula) -> Formula:
+        METHODS[name] = Method(name, formula, kind, density, seeded, most)
+        return formula
+
+    return register
+
+
+def get_method(name: str) -> Method:
+    """Look a method up as people type it: `add-difference`, `Add difference`, `dare_ties`."""
+    if method := _find(name):
+        return method
+    from importlib.metadata import entry_points
+
+    for plugin in entry_points(group=PLUGINS):
+        plugin.load()
+    if method := _find(name):
+        return method
+    raise UsageError(f"Unknown merge method {name!r}. Choose from: {', '.join(METHODS)}.")
+
+
+def _find(name: str) -> Method | None:
+    return next((method for method in METHODS.values() if squeeze(method.name) == squeeze(name)), None)
+
+
+@merge_method("weighted-sum")
+def weighted_sum(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    # A model of weight 0 is left out, so that not even its NaNs come through.
+    terms = (weight * each for each, weight in zip(values, weights, strict=True) if weight)
+    return _total(terms) if any(weights) else np.zeros_like(values[0])
+
+
+@merge_method("add-difference", "graft")
+def add_difference(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    return weighted_sum([values[0], *(each - chunk.base for each in values[1:])], weights, chunk)
+
+
+@merge_method("train-difference", "graft")
+def train_difference(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    def damped(tuned: Array) -> Array:
+        learnt, distance = tuned - chunk.base, np.abs(tuned - values[0])
+        return 1.8 * learnt * _ratio(distance, distance + np.abs(learnt))
+
+    return weighted_sum([values[0], *map(damped, values[1:])], weights, chunk)
+
+
+@merge_method("slerp", most=2)
+def slerp(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    """Turn from one whole tensor's direction to the other's, while the length moves in a straight line."""
+    if len(values) < 2 or not (all(weights) and sum(weights)):
+        return weighted_sum(values, weights, chunk)
+    norms = chunk.norm(0), chunk.norm(1)
+    cosine = chunk.dot(0, 1) / math.prod(norms) if 0 < math.prod(norms) < math.inf else -1
+    if cosine < -1 + 1e-6:  # No one arc joins opposite tensors, and none starts from zero.
+        return weighted_sum(values, weights, chunk)
+    turn = math.acos(min(cosine, 1)) / math.pi
+    length = weights[0] * norms[0] + weights[1] * norms[1]
+    # sin(t * angle) / sin(angle), in a form that holds at an angle of 0.
+    arcs = [t * float(np.sinc(t * turn) / np.sinc(turn)) for t in (weight / sum(weights) for weight in weights)]
+    return weighted_sum(values, [arc * length / norm for arc, norm in zip(arcs, norms, strict=True)], chunk)
+
+
+@merge_method("ties", "differences", density=0.2)
+def ties(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    return _mean_of_elected([each * (np.abs(each) >= chunk.cutoff(index)) for index, each in enumerate(values)])
+
+
+@merge_method("dare", "differences", density=0.5, seeded=True)
+def dare(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    return _total(each * chunk.lottery(index) for index, each in enumerate(values)) / chunk.density
+
+
+@merge_method("dare-ties", "differences", density=0.5, seeded=True)
+def dare_ties(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    return _mean_of_elected([each * chunk.lottery(index) for index, each in enumerate(values)]) / chunk.density
+
+
+@merge_method("magnitude", "differences")
+def magnitude(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
+    """The difference that is largest in size, value by value. The earlier model wins a draw."""
+    return reduce(lambda best, each: np.where((np.abs(each) > np.abs(best)) | np.isnan(each), each, best), values)
+
+
+def _mean_of_elected(differences: Sequence[Array]) -> Array:
+    """The mean of the values whose sign is that of their sum."""
+    elected = np.sign(sum(differences[1:], differences[0]))
+    agreeing = [each * elected > 0 for each in differences]
+    votes = _total(mask.astype(np.float32) for mask in agreeing)
+    return _ratio(_total(each * mask for each, mask in zip(differences, agreeing, strict=True)), votes)
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    """The sum of new arrays, gathered in the first."""
+    return reduce(operator.iadd, terms)
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    """`top / bottom` for a `bottom` that is never negative, where 0 / 0 is 0."""
+    ratio: Array = top / np.maximum(bottom, np.finfo(np.float32).tiny)
+    return ratio
