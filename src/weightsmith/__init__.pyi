@@ -3,6 +3,11 @@ from .adapters.filter import Filter as Filter
 from .adapters.layout import Layout as Layout
 from .adapters.normalise import normalize as normalize
 from .adapters.passthrough import PassThrough as PassThrough
+from .adapters.prune import Drop as Drop
+from .adapters.prune import DropEma as DropEma
+from .adapters.prune import Keep as Keep
+from .adapters.prune import RepairPositionIds as RepairPositionIds
+from .adapters.prune import UseEma as UseEma
 from .adapters.reindex import Reindex as Reindex
 from .adapters.rename import Rename as Rename
 from .adapters.transpose import Transpose as Transpose
@@ -20,10 +25,15 @@ from .core.errors import UsageError as UsageError
 from .core.errors import WeightsmithError as WeightsmithError
 from .core.tensor import InMemory as InMemory
 from .core.tensor import Tensor as Tensor
+from .jobs.batch import Outcome as Outcome
+from .jobs.batch import batch as batch
+from .jobs.combine import combine as combine
 from .jobs.convert import convert as convert
+from .jobs.executors import cluster as cluster
 from .jobs.meta import set_metadata as set_metadata
 from .jobs.meta import strip_metadata as strip_metadata
 from .jobs.open import open as open
 from .jobs.save import Result as Result
 from .jobs.save import save as save
+from .jobs.split import split as split
 from .reports.inspect import inspect as inspect
