@@ -1,6 +1,10 @@
+from .adapters.burn.conversion import BurnToPyTorch as BurnToPyTorch
+from .adapters.burn.conversion import PyTorchToBurn as PyTorchToBurn
+from .adapters.burn.evidence import module_kinds as module_kinds
 from .adapters.cast import Cast as Cast
 from .adapters.filter import Filter as Filter
 from .adapters.layout import Layout as Layout
+from .adapters.matching import Match as Match
 from .adapters.normalise import normalize as normalize
 from .adapters.passthrough import PassThrough as PassThrough
 from .adapters.prune import Drop as Drop
@@ -30,10 +34,12 @@ from .jobs.batch import batch as batch
 from .jobs.combine import combine as combine
 from .jobs.convert import convert as convert
 from .jobs.executors import cluster as cluster
+from .jobs.match import match as match
 from .jobs.meta import set_metadata as set_metadata
 from .jobs.meta import strip_metadata as strip_metadata
 from .jobs.open import open as open
 from .jobs.save import Result as Result
 from .jobs.save import save as save
 from .jobs.split import split as split
+from .reports.fits import fits as fits
 from .reports.inspect import inspect as inspect

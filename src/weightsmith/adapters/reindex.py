@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from weightsmith.adapters.patterns import Pattern, matcher
+from weightsmith.core import limits
 from weightsmith.core.adapter import Adapter, renamed
 from weightsmith.core.checkpoint import Checkpoint
 
@@ -23,6 +24,7 @@ class Reindex(Adapter):
     def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
         numbers = defaultdict(set)
         for name in checkpoint:
+            limits.enforce(checkpoint.origin.path, "the depth of a tensor's name", name.count("."), limits.NESTING)
             for _, path, number in _indices(name.split(".")):
                 numbers[path].add(number)
         ranks = {

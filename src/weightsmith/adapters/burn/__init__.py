@@ -1,0 +1,1 @@
+"""Between the weight layouts of PyTorch and of Rust's Burn."""
