@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from weightsmith.core.checkpoint import Finding
+from weightsmith.formats.pytorch.members import Member
 from weightsmith.formats.pytorch.pickles import Global
 from weightsmith.formats.pytorch.storages import Storage
 
@@ -16,6 +17,7 @@ class Contents(NamedTuple):
     storages: Sequence[Storage]
     findings: tuple[Finding, ...] = ()
     big_endian: bool = False
+    members: Sequence[Member] = ()
     constants: Any = ()
     """The tensors that a TorchScript archive keeps outside its modules."""
     declared: Callable[[Global], frozenset[str] | None] = lambda _: None

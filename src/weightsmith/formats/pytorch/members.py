@@ -6,15 +6,18 @@ import io
 import struct
 import threading
 import zipfile
-import zlib
+
+from zlib_ng import zlib_ng
 
 from weightsmith.core import limits
 from weightsmith.core.errors import BadFileError
 from weightsmith.core.sharing import Whole
 from weightsmith.core.sources import Source, SourceFile
+from weightsmith.formats.pytorch.inflating import STATE_BYTES, Inflater, Packed
 from weightsmith.formats.pytorch.pickles import DAMAGED
 
 _BLOCK = 2**20
+_AGAIN = "Download or copy the file again."
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -34,9 +37,10 @@ class Member(Source):
         self.archive, self.info = archive, info
         self._start: int | None = None
         self._lock = threading.Lock()
-        self._delivered = self._crc = 0
         # torch writes a CRC of 0 when told not to compute one.
         self._summed = 0 if info.CRC else self.size
+        self._delivered = self._crc = 0
+        self._ahead: dict[int, tuple[int, int]] = {}
 
     @property
     def start(self) -> int:
@@ -54,62 +58,59 @@ class Member(Source):
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.require(offset + len(buffer))
         self.archive.read_into(self.start + offset, buffer)
+        # Each thread sums its own piece while that is in its cache, and the sums are joined in order.
+        piece = (zlib_ng.crc32(buffer), len(buffer)) if offset >= self._summed and buffer else None
         with self._lock:
             self._delivered += len(buffer)
-            if offset == self._summed:
-                self._add(buffer)
+            if piece:
+                self._ahead[offset] = piece
+            while self._summed in self._ahead:
+                self._add(*self._ahead.pop(self._summed))
         if self._delivered >= self.size:
             self.check_crc()
 
     def check_crc(self) -> None:
-        """Raise if the CRC is wrong. Only what has not yet come by in order is read."""
+        """Raise if the CRC is wrong. Only what has not yet come by is read."""
         with self._lock:
             while self._summed < self.size:
-                self._add(self.archive.read(self.start + self._summed, min(_BLOCK, self.size - self._summed)))
+                block = self.archive.read(self.start + self._summed, min(_BLOCK, self.size - self._summed))
+                self._add(zlib_ng.crc32(block), len(block))
         self._compare(self._crc)
 
-    def _add(self, data: memoryview | bytearray) -> None:
-        self._crc = zlib.crc32(data, self._crc)
-        self._summed += len(data)
+    def _add(self, crc: int, length: int) -> None:
+        self._crc = zlib_ng.crc32_combine(self._crc, crc, length)
+        self._summed += length
 
     def _compare(self, crc: int) -> None:
         if self.info.CRC not in (0, crc):
             problem = f"the zip member {self.info.filename} has a bad CRC checksum, so its bytes have changed"
-            raise BadFileError(self.name, problem, "Download or copy the file again.", "crc")
+            raise BadFileError(self.name, problem, _AGAIN, "crc")
 
 
 class Deflated(Member):
-    """A compressed member. It is inflated once, in order, and kept while it is being read."""
+    """A compressed member. Reading its last byte raises if its CRC is wrong."""
 
     def __init__(self, archive: Source, info: zipfile.ZipInfo) -> None:
         super().__init__(archive, info)
-        self._data = Whole(self.size, self._inflate)
         self._sound = False
+        self._inflater = Whole(
+            min(self.size, STATE_BYTES), lambda: Inflater(Packed(archive, self.start, info.compress_size, self.size))
+        )
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.require(offset + len(buffer))
-        buffer[:] = memoryview(self._data())[offset : offset + len(buffer)]
+        try:
+            crc = self._inflater().read_into(offset, buffer)
+        except ValueError as error:
+            problem = f"the zip member {self.info.filename} fails its CRC check: {error}"
+            raise BadFileError(self.name, problem, _AGAIN, "crc") from error
+        if crc is not None:
+            self._compare(crc)
+            self._sound = True
 
     def check_crc(self) -> None:
         if not self._sound:
-            self._data()
-
-    def _inflate(self) -> bytearray:
-        inflater, data = zlib.decompressobj(-zlib.MAX_WBITS), bytearray()
-        damaged = BadFileError(self.name, f"the zip member {self.info.filename} does not inflate", DAMAGED, "crc")
-        try:
-            for done in range(0, self.info.compress_size, _BLOCK):
-                block = self.archive.read(self.start + done, min(_BLOCK, self.info.compress_size - done))
-                data += inflater.decompress(block, self.size + 1 - len(data))
-                if len(data) > self.size or inflater.eof:
-                    break
-        except zlib.error as error:
-            raise damaged from error
-        if len(data) != self.size:
-            raise damaged
-        self._compare(zlib.crc32(data))
-        self._sound = True
-        return data
+            self.read(self.size, 0)
 
 
 def list_members(archive: Source) -> dict[str, Member] | None:

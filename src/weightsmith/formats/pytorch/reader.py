@@ -20,7 +20,7 @@ _STRAY = "held by an object that is not a state dict"
 
 
 def read(source: Source, unwrap: bool | str = True, assume_dtype: str | None = None) -> Checkpoint:
-    """The extras are `container`, `objects` (what was passed over) and `module_classes` (by module path)."""
+    """The extras are `container`, `objects` (passed over), `module_classes` (by module path) and a zip's `members`."""
     assumed = parse_dtype(assume_dtype) if assume_dtype else None
     unpickler = Unpickler(source)
     try:
@@ -66,7 +66,12 @@ def _checkpoint(source: Source, unpickler: Unpickler, unwrap: bool | str, assume
         notes.append(f"Passed over these objects, and ran nothing: {hazards.listed(objects)}.")
     classes = {f"{path}.": kind for path, kind in names.module_classes.items()}
     classes = {path[len(prefix) : -1]: kind for path, kind in classes.items() if path.startswith(prefix)}
-    extras = {"container": contents.container, "objects": objects, "module_classes": classes}
+    extras = {
+        "container": contents.container,
+        "objects": objects,
+        "module_classes": classes,
+        "members": contents.members,
+    }
     findings = (*hazards.findings(unpickler), *contents.findings, *refusals, *guesses)
     account = Account(changed=builder.changed, dropped=dropped, notes=tuple(notes))
     return Checkpoint(tensors, {}, Origin(source.name, "pytorch", (source,), findings, extras), account)

@@ -10,6 +10,7 @@ from weightsmith.core.dtypes import DType
 from weightsmith.core.errors import BadFileError
 from weightsmith.core.sources import Source
 from weightsmith.core.tensor import Shape, Stored, Tensor
+from weightsmith.formats.pytorch.inflating import bookmark_spacing
 from weightsmith.formats.pytorch.legacy import LOAD_FROM_BYTES
 from weightsmith.formats.pytorch.members import Deflated, enforce_expansion
 from weightsmith.formats.pytorch.pickles import DAMAGED, Global, StandIn, maker_of, pairs
@@ -83,7 +84,7 @@ class Builder:
     def __init__(self, file: Source, big_endian: bool) -> None:
         self._file, self._big_endian = file, big_endian
         self._unfolded = self._reread = 0
-        self._last_source: Source | None = None
+        self._last_read: tuple[Source | None, int] = None, 0
         self.changed: dict[str, str] = {}
 
     def build(self, name: str, value: Any) -> Tensor:
@@ -139,9 +140,7 @@ class Builder:
             raise ValueError(f"its shape {list(layout.shape)} is impossibly large")
         source = whole.source or _Missing(self._file.name)
         start = whole.offset + part.start * whole.width + (offset * dtype.size if extent else 0)
-        if isinstance(source, Deflated) and source is not self._last_source:
-            self._reread += source.size
-        self._last_source = source
+        self._count_seeking(source, start, start + extent * dtype.size)
         # torch counts a pair of 4-bit values as one.
         logical = (*layout.shape[:-1], math.prod(layout.shape[-1:]) * 2) if dtype == dtypes.F4 else layout.shape
         swapped = self._big_endian and dtype.size > 1
@@ -154,6 +153,13 @@ class Builder:
         self._reread += extent * dtype.size
         run = Stored(source, start, dtype, (extent * dtype.block,))
         return arrays.strided(arrays.swapped(run) if swapped else run, *layout, logical)
+
+    def _count_seeking(self, source: Source, start: int, end: int) -> None:
+        """A deflated storage is inflated again up to each view that does not follow the one before it."""
+        if isinstance(source, Deflated) and self._last_read != (source, start):
+            is_open = source is self._last_read[0]
+            self._reread += min(start, bookmark_spacing(source.size)) if is_open else start
+        self._last_read = source, end
 
     def _dequantised(self, name: str, codes: Tensor, parameters: tuple[Any, ...], depth: int) -> Tensor:
         from weightsmith.formats.pytorch import arrays

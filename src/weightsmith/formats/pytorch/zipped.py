@@ -30,12 +30,19 @@ def read(source: Source, unpickler: Unpickler) -> Contents:
     if order not in (b"little", b"big"):
         raise BadFileError(source.name, "the byte order is neither little nor big", DAMAGED, "zip")
     root, storages = _load(unpickler, members, "data")
+    contents = Contents("zip", root, storages, (), order == b"big", list(members.values()))
     if "constants.pkl" not in members:
-        return Contents("zip", root, storages, (), order == b"big")
+        return contents
     constants, more = _load(unpickler, members, "constants")
     advice = "weightsmith reads only its weights. Load it in torch only if you trust its source."
     note = Finding("script", "this is a TorchScript archive, which holds a program as well as weights", advice)
-    return Contents("torchscript", root, storages + more, (note,), order == b"big", constants, _declarations(members))
+    return contents._replace(
+        container="torchscript",
+        storages=storages + more,
+        findings=(note,),
+        constants=constants,
+        declared=_declarations(members),
+    )
 
 
 def _prefix(path: str, members: Mapping[str, Member]) -> str:
