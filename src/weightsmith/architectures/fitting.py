@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from weightsmith.architectures.geometry import expected_shape
 from weightsmith.architectures.names import split_numbers
@@ -19,6 +19,10 @@ _TOLERANCE = 0.2
 _WHOLE = 0.25
 # No released diffusion network is this narrow throughout, so one that is was scaled down on purpose.
 _MINIATURE_WIDTH = 512
+# Every released denoiser is at least this wide, and every text encoder at least that.
+_FULL_WIDTH, _FULL_TEXT_WIDTH = 1280, 768
+# No fine-tune changes these sizes, though few layers show them: the text states' width, and the vocabulary.
+_DECISIVE = (((1, "text"),), ((1, "vocabulary"),))
 # Stands for a place that a variant does not have, which lies beyond its depth.
 _NOWHERE = Place({"": 0}, {"": 0})
 
@@ -41,11 +45,13 @@ class Fit(NamedTuple):
     foreign: float
     """Share of the tensors that it has no layer for."""
     strangers: int
-    """How many kinds of module its table does not know."""
+    """How many kinds of layer its table does not know."""
     wrong: float | None
-    """Share of the matched tensors whose size differs; None if no size is known."""
+    """Share of the matched tensors whose size differs, `clash` aside; None if no size is known."""
     misshapen: float
     """Share whose proportions differ, which tells scaled-down look-alikes apart."""
+    clash: int
+    """What the file has for a decisive size, if that differs; else 0."""
     too_deep: bool
     missing: float
     """Share of its layers that the file lacks."""
@@ -56,9 +62,22 @@ class Fit(NamedTuple):
     signs: tuple[str, ...]
 
     @property
+    def resized(self) -> bool:
+        return self.wrong is not None and self.wrong > _TOLERANCE
+
+    @property
     def released(self) -> bool:
         """Whether nothing in the sizes speaks against this being the released model."""
-        return self.wrong is None or self.wrong <= _TOLERANCE
+        return not self.resized and not self.clash
+
+    @property
+    def alien(self) -> bool:
+        """Whether hardly a layer has the released size."""
+        return self.wrong is not None and self.wrong >= 1 - _TOLERANCE / 2
+
+    @property
+    def reads_another_encoder(self) -> bool:
+        return self.clash >= _FULL_TEXT_WIDTH
 
     @property
     def whole(self) -> bool:
@@ -69,13 +88,24 @@ class Fit(NamedTuple):
         return self.network.variants[self.variant].name
 
     def cost(self, whole: bool = False) -> float:
-        sizes = (self.wrong or 0) + 0.02 * self.too_deep if self.released else 0.4 + 0.2 * self.misshapen
+        """Lower is better. Foreign names weigh most, then sizes; missing layers count only in a `whole` file."""
+        if self.released:
+            sizes = (self.wrong or 0) + 0.1 * self.too_deep
+        else:
+            sizes = 0.4 + 0.2 * self.misshapen + 0.15 * self.alien + 0.1 * self.reads_another_encoder
         return round(2 * self.foreign + sizes + (0.2 * self.missing if whole else 0), 9)
 
 
-def is_miniature(sightings: Iterable[Sighting]) -> bool:
-    widths = [min(filter(None, dims[:2])) for _, dims, _, _ in sightings if any(dims[:2])]
-    return bool(widths) and max(widths) <= _MINIATURE_WIDTH
+class Scale(NamedTuple):
+    """How large a file's layers are. Between the two extremes, or with no shapes, neither holds."""
+
+    miniature: bool
+    full: bool
+
+
+def scale_of(sightings: Iterable[Sighting]) -> Scale:
+    width = max((min(dims[0] or 0, dims[1] or 0) for _, dims, _, _ in sightings if len(dims) > 1), default=0)
+    return Scale(0 < width <= _MINIATURE_WIDTH, width >= _FULL_WIDTH)
 
 
 class _Question(NamedTuple):
@@ -117,7 +147,8 @@ def _read(table: Table, sightings: tuple[Sighting, ...]) -> _Reading:
     for path, dims, weight, is_flat in sightings:
         match = table.match(path, naming, flat=is_flat)
         if match is None:
-            strangers.add((split_numbers(path)[0], path.rpartition(".")[2]))
+            if dims[1:2] != (0,):  # a stray counter or vector is no layer
+                strangers.add((split_numbers(path)[0], path.rpartition(".")[2]))
             continue
         row = match.row
         rows.add(row)
@@ -133,6 +164,7 @@ def _fit(network: Network, variant: int, reading: _Reading) -> Fit:
     geometry = network.geometries[variant]
     matched = checked = wrong = misshapen = 0.0
     room: dict[str, int] = {}  # by index, how many blocks the variant has after the last one seen
+    decisive: dict[int, float] = {}  # shares by `clash`
     for match, dims, share in reading.questions:
         if match.row.conditions and not geometry.has(match.row):
             continue
@@ -140,12 +172,13 @@ def _fit(network: Network, variant: int, reading: _Reading) -> Fit:
         indices, sizes = geometry.place(match) or _NOWHERE
         for index in indices.keys() & sizes.keys():
             room[index] = min(sizes[index] - 1 - indices[index], room.get(index, sizes[index]))
-        pairs = [pair for pair in zip(dims, expected_shape(match, sizes), strict=False) if None not in pair]
-        if pairs:
+        verdict = _compare(match.row.shape, dims, expected_shape(match, sizes))
+        if verdict:
             checked += share
-            if any(seen != wanted for seen, wanted in pairs):
-                wrong += share
-                misshapen += share * _misshapen(pairs)
+            wrong += share * verdict.wrong
+            misshapen += share * verdict.misshapen
+            if verdict.clash is not None:
+                decisive[verdict.clash] = decisive.get(verdict.clash, 0) + share
     required = _required_rows(network, variant, reading.naming)
     return Fit(
         network,
@@ -155,18 +188,47 @@ def _fit(network: Network, variant: int, reading: _Reading) -> Fit:
         strangers=reading.strangers,
         wrong=wrong / checked if checked else None,
         misshapen=misshapen / checked if checked else 0.0,
+        clash=max(decisive, key=decisive.__getitem__, default=0),
         too_deep=any(left < 0 for left in room.values()),
-        missing=len(required - reading.rows) / len(required),
+        missing=len(required - reading.rows) / max(len(required), 1),
         shallow=any(left > 0 for left in room.values()),
         blocks=sum(geometry.sizes.get(index, 0) for index in room),
         signs=reading.signs,
     )
 
 
-def _misshapen(pairs: Sequence[tuple[Any, Any]]) -> bool:
-    if any(bool(seen) != bool(wanted) for seen, wanted in pairs):
+class _Verdict(NamedTuple):
+    wrong: bool
+    misshapen: bool
+    clash: int | None
+
+
+@lru_cache(maxsize=1 << 12)
+def _compare(shape: tuple[Dimension, ...], dims: Dims, expected: Dims) -> _Verdict | None:
+    """Judge one layer; None if no dimension is known on both sides."""
+    axes = [
+        (seen, wanted, dimension in _DECISIVE)
+        for seen, wanted, dimension in zip(dims, expected, shape, strict=False)
+        if seen is not None and wanted is not None
+    ]
+    if not axes:
+        return None
+    clash = next((seen * (seen != wanted) for seen, wanted, decisive in axes if decisive), None)
+    wrong = any(seen != wanted for seen, wanted, decisive in axes if not decisive)
+    return _Verdict(wrong, _is_misshapen(shape, dims, expected), clash)
+
+
+def _is_misshapen(shape: tuple[Dimension, ...], dims: Dims, expected: Dims) -> bool:
+    """A scaled-down layer keeps its kernel axes, and the ratio of two axes that depend on one size."""
+    (rows, columns, kernel), (usual_rows, usual_columns, usual_kernel) = (
+        (*each, None, None, None)[:3] for each in (dims, expected)
+    )
+    if kernel is not None and usual_kernel is not None and bool(kernel) != bool(usual_kernel):
         return True
-    return len(pairs) > 1 and pairs[0][0] * pairs[1][1] != pairs[0][1] * pairs[1][0]
+    if not (rows and columns and usual_rows and usual_columns):
+        return False
+    related = {name for _, name in shape[0] if name} & {name for _, name in shape[1]}
+    return bool(related) and rows * usual_columns != columns * usual_rows
 
 
 @lru_cache(maxsize=1 << 10)

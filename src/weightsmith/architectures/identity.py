@@ -78,6 +78,8 @@ class Identity:
     """The base model that the metadata names, as written there."""
     contradicted: bool = False
     """The tensors rule the claim out."""
+    lineage: str | None = None
+    """A descendant such as Pony that the metadata names. It is claimed: no tensor can prove it."""
     parts: tuple[Part, ...] = ()
     rest: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     """Tensors of no part, under `ema`, `schedules`, `markers` and `unknown`."""

@@ -32,10 +32,15 @@ _PLAIN = ("scale", "weight", "bias")
 _NESTED = re.compile(r"(?:[._]lora(?:_linear_layer)?|(?<=_lora[12]))\.(down|up)\.weight$")
 _XLABS = ("qkv", "proj")
 
-_FLAT_PREFIX = re.compile(r"(?:lora_(?:unet_?|transformer|prior(?:_unet|_te)?|te[0-9]?|vae)|lycoris)_")
+_FLAT_PREFIX = re.compile(
+    r"(?:[^.]+\.){0,4}?"
+    r"(?:lora_(?:(?P<encoder>prior_te|te[0-9]?)|(?P<vae>vae)|unet|transformer|prior(?:_unet)?)|lycoris)__?"
+    r"(?(encoder)|(?:(?:model_)?diffusion_model_|model_)?)"
+)
 _DOTTED_PREFIX = re.compile(
     r"(?:base_model\.model\.|_orig_mod\.|module\.)*"
-    r"(?:(?P<encoder>text_encoders\.[^.]+\.(?:transformer\.)?|(?:text_encoder(?:_[0-9])?|(?:lora_)?te[0-9]?)\.)"
+    r"(?:(?P<encoder>(?:text_encoders\.[^.]+|cond_stage_model|conditioner\.embedders\.[0-9])\.(?:transformer\.)?"
+    r"|(?:text_encoder(?:_[0-9])?|(?:lora_)?te[0-9]?|clip_[lgh]|t5|t5xxl|llama)\.)"
     r"|(?P<vae>vae\.)"
     r"|(?:(?:model\.)?diffusion_model\.|(?:lora_)?unet\.|(?:lora_)?transformer\.|net\.|base_model\.model\.)*)"
 )
@@ -93,9 +98,8 @@ def is_lora_key(key: str) -> bool:
 def split_module(module: str) -> ModuleName:
     """Split a LoRA's module name into the dialect's prefix and the layer's path."""
     if flat := _FLAT_PREFIX.match(module):
-        prefix = flat[0]
-        component = "text_encoder" if "_te" in prefix else "vae" if "_vae" in prefix else "denoiser"
-        return ModuleName(prefix, module[flat.end() :], True, component)
+        component = "text_encoder" if flat["encoder"] else "vae" if flat["vae"] else "denoiser"
+        return ModuleName(flat[0], module[flat.end() :].replace("__orig_mod_", "_"), True, component)
     dotted = _DOTTED_PREFIX.match(module)
     assert dotted is not None  # every part of the pattern is optional
     path = module[dotted.end() :].replace("._orig_mod.", ".").removeprefix("_orig_mod.")
@@ -115,10 +119,10 @@ def plain_path(path: str) -> str:
 
 def lora_layout(key: str) -> str:
     """The spelling of a LoRA, judged by one of its denoiser's factors."""
-    if key.startswith("lycoris_"):
-        return "other"
-    if _FLAT_PREFIX.match(key):
-        return "onetrainer" if key.startswith(("lora_transformer_", "lora_prior_")) else "kohya"
+    if flat := _FLAT_PREFIX.match(key):
+        if "lycoris_" in flat[0]:
+            return "other"
+        return "onetrainer" if "lora_transformer_" in flat[0] or "lora_prior_" in flat[0] else "kohya"
     if _NESTED.search(key):
         return "xlabs" if any(f".processor.{layer}_lora" in key for layer in _XLABS) else "diffusers"
     return "peft"

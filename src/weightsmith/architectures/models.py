@@ -8,10 +8,11 @@ from weightsmith.architectures.evidence import describe_fit
 from weightsmith.architectures.fitting import (
     Dims,
     Fit,
+    Scale,
     Sighting,
     best_label,
     fit_networks,
-    is_miniature,
+    scale_of,
 )
 from weightsmith.architectures.header import Header
 from weightsmith.architectures.identity import Identity, Part
@@ -23,6 +24,8 @@ from weightsmith.architectures.schema import Family, Network, Slot
 from weightsmith.architectures.special import MODEL_MARKERS, is_marker
 
 _LAYOUTS = {"llama.cpp": "other", "wan": "original"}
+_SHAPED_LEAVES = (*WEIGHT_LEAVES, ".weight._data", ".base_layer.weight")
+_MANY = 50
 _KIND_ORDER = ("denoiser", "controlnet", "ip_adapter", "text_encoder", "vae", "vision_encoder")
 
 
@@ -39,7 +42,7 @@ class _Judged(NamedTuple):
         return min(fit.cost(self.whole) for fit in self.fits[network])
 
 
-def identify_model(header: Header, found: Survey, claimed: Family | None, forced: Family | None) -> Identity:
+def identify_model(header: Header, found: Survey, claimed: tuple[str, ...], forced: Family | None) -> Identity:
     """Identify each region, and the family from the region that has one."""
     total = sum(len(group.names) for region in found.regions for group in region.groups)
     total += len(found.rest["unknown"])
@@ -97,34 +100,38 @@ def _judge(region: Region, header: Header, total: int, forced: Family | None) ->
         for module in group.samples
     )
     fits = [fit for table in region.tables for fit in fit_networks(tables()[table], sightings)]
-    miniature = is_miniature(sightings)
+    scale = scale_of(sightings)
     # Under a prefix that means nothing, a few familiar layers may be those of an unrelated network.
     nested = not region.hint and region.prefix not in ("", *WRAPPERS) and len(region.names) < 0.8 * total
     plausible = [
         fit
         for fit in fits
         if (forced and fit.network is forced.denoiser)
-        or (_suits_prefix(fit.network, region) and _is_plausible(fit, miniature) and (fit.whole or not nested))
+        or (_suits_prefix(fit.network, region) and _is_plausible(fit, scale) and (fit.whole or not nested))
     ]
     whole = any(fit.whole for fit in plausible)
+    if scale.miniature and not forced and any(fit.whole and not fit.foreign for fit in plausible):
+        plausible = [fit for fit in plausible if not fit.foreign]  # its sizes say little, so the names decide
     ranks = {network: rank for rank, network in enumerate(networks())}
     by_network: dict[Network, list[Fit]] = {}
     for fit in sorted(plausible, key=lambda fit: (fit.cost(whole), ranks[fit.network])):
         by_network.setdefault(fit.network, []).append(fit)
-    if plausible and _is_relative(min(plausible, key=lambda fit: fit.cost(whole)), miniature):
+    if any(_is_relative(fit, region, scale) for fit in _contenders(by_network)):
         by_network = {n: each for n, each in by_network.items() if forced and n is forced.denoiser}
-    return _Judged(region, sightings, by_network, whole, miniature)
+    return _Judged(region, sightings, by_network, whole, scale.miniature)
 
 
 def _dims(module: str, group: Group, header: Header) -> Dims:
     for leaf in group.leaves:
-        shape = header.shapes.get(module + leaf) if leaf in WEIGHT_LEAVES else None
+        shape = header.shapes.get(module + leaf) if leaf in _SHAPED_LEAVES else None
         if shape is None or (leaf == ".scale" and ".weight" in group.leaves):
+            continue
+        if shape[1:] == (1,):  # bitsandbytes stores a column of packed codes, in any dtype
             continue
         if not header.is_packed(module + leaf):
             return (*shape, 0, 0)[:3]
-        if len(shape) == 2 and shape[1] > 1:
-            return shape[:1]
+        if len(shape) == 2:
+            return shape[0], None, 0
     return next((shape for leaf in BIAS_LEAVES if (shape := header.shapes.get(module + leaf))), ())
 
 
@@ -136,40 +143,64 @@ def _suits_prefix(network: Network, region: Region) -> bool:
     return region.hint.component == "text_encoder" and network.component == "vision_encoder"
 
 
-def _is_plausible(fit: Fit, miniature: bool) -> bool:
+def _is_plausible(fit: Fit, scale: Scale) -> bool:
     """Whether to believe a fit at all. The less the sizes confirm, the more the names must."""
-    kind = fit.network.kind
+    kind, miniature = fit.network.kind, scale.miniature
+    if fit.network.sketch:
+        return bool(fit.signs) and not fit.missing and fit.released
     if not fit.signs:
         return kind == "denoiser" and not fit.foreign and fit.wrong == 0 and not miniature
     if fit.strangers <= 1 and fit.foreign <= 0.5:  # one odd key
+        return True
+    if kind == "text_encoder" and fit.wrong == 0 and not fit.missing:  # saved with a decoder that nothing uses
         return True
     # A language model may bring a vision tower, and a miniature is a test that may hold anything.
     generous = (kind == "text_encoder" and fit.whole) or (kind == "denoiser" and miniature)
     return fit.foreign <= (0.6 if generous else 0.35) and (fit.released or miniature or not fit.missing)
 
 
-def _is_relative(fit: Fit, miniature: bool) -> bool:
-    """Whether the file has layers of its own in place of some of the network's, as a derived design does."""
-    return fit.network.kind == "denoiser" and not miniature and fit.whole and fit.missing > 0 and fit.strangers > 1
+def _contenders(by_network: dict[Network, list[Fit]]) -> list[Fit]:
+    """The best fit, and the best of the denoiser that knows most names, which wrong sizes may have outranked."""
+    ranked = list(by_network.values())
+    if ranked and ranked[0][0].network.kind == "denoiser":
+        return [ranked[0][0], min(ranked, key=lambda fits: min(fit.foreign for fit in fits))[0]]
+    return [fits[0] for fits in ranked[:1]]
+
+
+def _is_relative(fit: Fit, region: Region, scale: Scale) -> bool:
+    """Whether the file is another model, which only shares names with the network."""
+    if fit.network.generic:
+        return (fit.resized if scale.full else fit.alien) and not (scale.miniature or region.hint)
+    if fit.network.kind != "denoiser":
+        return False
+    if scale.miniature:  # a fixture may hold anything, but not scores of unknown tensors in place of known ones
+        return fit.missing > 0 and fit.strangers > 3 and fit.foreign * len(region.names) > _MANY
+    derived = fit.whole and fit.missing > 0 and fit.strangers > 1
+    changed = bool(fit.wrong or fit.strangers > 1 or (fit.whole and fit.missing))
+    return derived or (scale.full and fit.reads_another_encoder and changed)
 
 
 def _choose_family(
-    judged: Sequence[_Judged], claimed: Family | None, forced: Family | None
+    judged: Sequence[_Judged], claimed: tuple[str, ...], forced: Family | None
 ) -> tuple[Family | None, list[str]]:
     owners = networks()
     main = next((each for each in judged if each.fits and owners[next(iter(each.fits))]), None)
     if main is None or forced:
         return forced, []
+    if all(fit.reads_another_encoder and n.kind != "denoiser" for n, fits in main.fits.items() for fit in fits):
+        return None, []  # an add-on for some other model
     least = min(map(main.cost, main.fits))
     tied = [(n, family) for n in main.fits if (family := owners[n]) and main.cost(n) == least]
 
-    def strangers(family: Family) -> int:
-        return sum(_slot_for(family, each) is None for each in judged if each.fits and each is not main)
+    def filled(family: Family) -> int:
+        slots = [_slot_for(family, each) for each in judged if each.fits and each is not main]
+        return len({slot for slot in slots if slot})
 
     # The encoders and VAE beside a denoiser say which of its look-alikes it is.
-    fewest = min(strangers(family) for _, family in tied)
-    tied = [(network, family) for network, family in tied if strangers(family) == fewest]
-    tied.sort(key=lambda pair: (pair[1] is not claimed, all(fit.shallow for fit in main.fits[pair[0]])))
+    most = max(filled(family) for _, family in tied)
+    tied = [(network, family) for network, family in tied if filled(family) == most]
+    tied.sort(key=lambda pair: all(fit.shallow for fit in main.fits[pair[0]]))
+    tied.sort(key=lambda pair: (*claimed, pair[1].name).index(pair[1].name))
     names = list(dict.fromkeys(family.name for _, family in tied))
     return tied[0][1], names[1:]
 

@@ -13,10 +13,11 @@ NUMBER = re.compile(r"[0-9](?<![^._\n].)(?<!embedders\..)(?<!text_encoder_.)[0-9
 WEIGHT_LEAVES = (".weight", ".scale", "_weight", "")
 BIAS_LEAVES = (".bias", "_bias")
 
-# After the weight and the bias come the side tensors of quantisers, and the factors of a Control-LoRA.
+# After the weight and the bias come the side tensors of quantisers, and adapters stored inside a model.
 _LEAF = re.compile(
     r"(?:\.(?:weight|bias|scale|weight[._][\w.]+|scale_weight|scale_input|input_scale|comfy_quant"
-    r"|pre_quant_scale|qweight|qzeros|scales|wscales|SCB|down|up|_extra_state)"
+    r"|output_scale|pre_quant_scale|qweight|qzeros|g_idx|scales|w[tc]?scales?|wzeros|zero_point|SCB|_extra_state"
+    r"|smooth(?:_factor)?(?:_orig)?|(?:svd_|lora_)?(?:down|up)|(?:base_layer|lora_[AB]\.\w+)\.(?:weight|bias))"
     r"|(?<=in_proj)_(?:weight|bias))$"
 )
 
@@ -34,7 +35,8 @@ def split_numbers(path: str) -> tuple[str, tuple[int, ...]]:
     """Return the pattern, with `#` for each index, and the indices."""
     if path.startswith("<") and path.endswith(">"):
         return "<token>", ()  # diffusers stores a textual inversion under its trigger word
-    return NUMBER.sub("#", path), tuple(map(int, NUMBER.findall(path)))
+    # Compiling a model block by block leaves a wrapper's name inside each block's.
+    return NUMBER.sub("#", path).replace("#._orig_mod.", "#."), tuple(map(int, NUMBER.findall(path)))
 
 
 class Group(NamedTuple):

@@ -110,15 +110,25 @@ def _claim(groups: dict[str, Group], votes: dict[tuple[str, Table], set[str]]) -
         members = [group for pattern, group in groups.items() if pattern in taken]
         regions.append(Region(prefix, members, rivals, component_hint(prefix)))
         # A further network must show a name of its own: `norm` or `proj_out` could be anyone's.
+        # Nor do two of one kind share a prefix: the second would be the first's unknown layers.
         votes = {
             (other, table): left
             for (other, table), known in votes.items()
-            if (left := known - taken) and any(_shows_sign(table, other, pattern) for pattern in left)
+            if (left := known - taken)
+            and (other, _kind(table)) != (prefix, _kind(best[1]))
+            and any(_shows_sign(table, other, pattern) for pattern in left)
         }
     return regions
+
+
+def _kind(table: Table) -> str:
+    return tables()[table][0].kind
 
 
 def _shows_sign(table: Table, prefix: str, pattern: str) -> bool:
     segments = pattern.split(".")[prefix.count(".") :]
     siblings = tuple(sibling for network in tables()[table] for sibling in network.siblings)
+    # Names that begin with an index are those of any sequence of layers, unless a prefix vouches for them.
+    if segments[0] == "#" and not component_hint(prefix):
+        return False
     return not table.signs.isdisjoint(segments) and not pattern.startswith(siblings)

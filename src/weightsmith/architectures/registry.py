@@ -1,6 +1,7 @@
 """Every family and network that is known."""
 
-from functools import cache
+import re
+from functools import cache, lru_cache
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -59,12 +60,9 @@ def get_family(name: str | Family) -> Family:
     return found
 
 
+@lru_cache(maxsize=256)
 def claimed_family(claim: str) -> Family | None:
     """The family that a metadata value such as `sdxl_base_v1-0` names. The longest match wins."""
     text = squeeze(claim[:200])
-    lengths = {
-        family.name: max((len(start) for start in family.claims.split() if text.startswith(start)), default=0)
-        for family in families().values()
-    }
-    best = max(lengths, key=lengths.__getitem__)
-    return families()[best] if lengths[best] else None
+    lengths = {name: found.end() for name, family in families().items() if (found := re.match(family.claims, text))}
+    return families()[max(lengths, key=lengths.__getitem__)] if lengths else None

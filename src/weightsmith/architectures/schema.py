@@ -26,7 +26,9 @@ class Network:
 
     `name` is what a part of this network is called (`denoiser`, `vae`, `clip_l`), and `kind` what a file
     of it alone is. `canonical` is the naming it was released in, the table's first by default. `siblings`
-    are modules that a diffusers folder keeps in subfolders of their own.
+    are modules that a diffusers folder keeps in subfolders of their own. A `sketch` lists only the layers
+    that give it away, and a file must have them all. A `generic` design is common outside diffusion, so that
+    a file alone counts as this network only at a released size.
     """
 
     def __init__(
@@ -41,6 +43,8 @@ class Network:
         convertible: bool = False,
         gguf: str | None = None,
         siblings: tuple[str, ...] = (),
+        sketch: bool = False,
+        generic: bool = False,
     ) -> None:
         self.kind = kind
         self.title = title
@@ -51,6 +55,8 @@ class Network:
         self.convertible = convertible
         self.gguf = gguf
         self.siblings = siblings
+        self.sketch = sketch
+        self.generic = generic
         self.component = kind if kind in COMPONENTS else "other"
 
     def __repr__(self) -> str:
@@ -118,7 +124,9 @@ class Family(NamedTuple):
     rank: int
     """Among families that fit a file equally well, the lowest is the likeliest."""
     claims: str
-    """The ways its name starts in metadata, in lower case without punctuation, between spaces."""
+    """A regular expression for the ways its name starts in metadata, in lower case without punctuation."""
+    lineages: tuple[str, ...] = ()
+    """Well-known descendants with the same tensors, which only metadata can name."""
     kohya: str = "original"
     """The naming of the denoiser's layers in kohya's and musubi's LoRAs."""
     block_lists: Mapping[int, tuple[str, ...]] = {}
@@ -147,10 +155,17 @@ class Family(NamedTuple):
     def lora_slots(self, component: str, prefix: str) -> list[Slot]:
         """The networks that a prefix in a LoRA's names may mean."""
         slots = [slot for slot in self.slots if slot.network.component == component]
-        word = prefix.removeprefix("lora_").removeprefix("prior_").strip("._")
+        word = prefix.rpartition("lora_")[2].removeprefix("prior_").strip("._")
         if component != "text_encoder" or not word:
             return slots
-        return [s for s in slots if word == s.folder or f"lora_{word}_" in s.lora or s.name in word.split(".")]
+        return [
+            slot
+            for slot in slots
+            if word == slot.folder
+            or f"lora_{word}_" in slot.lora
+            or prefix in (slot.prefix, *slot.other_prefixes)
+            or any(slot.name in (segment, segment + "xxl") for segment in word.split("."))
+        ]
 
     def companions(self, variant: str | None = None) -> tuple[Slot, ...]:
         """The encoders and VAE that a denoiser of this variant needs; those of every variant for None."""

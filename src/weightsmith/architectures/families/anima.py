@@ -25,7 +25,7 @@ _DENOISER = Network(
     "denoiser",
     "Anima",
     Table("original diffusers", COSMOS + _ADAPTER, signs=COSMOS_SIGNS + " llm_adapter text_conditioner"),
-    [variant(None, w=2048, layer=28, text=1024, patch=68, adapter=6)],
+    [variant(None, w=2048, layer=28, head=128, text=1024, patch=68, adapter=6)],
     convertible=True,
     gguf="cosmos",
     siblings=("text_conditioner.",),

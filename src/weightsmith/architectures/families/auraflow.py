@@ -46,5 +46,6 @@ FAMILY = Family(
         Slot(VAE, "vae.", "vae", needs="sd"),
     ),
     rank=180,
-    claims="auraflow ponyv7",
+    claims="auraflow|ponyv7",
+    lineages=("Pony",),
 )

@@ -44,5 +44,5 @@ FAMILY = Family(
         FLUX_VAE_SLOT,
     ),
     rank=90,
-    claims="chroma flux1chroma",
+    claims="chroma|flux1chroma",
 )

@@ -8,8 +8,8 @@ from weightsmith.architectures.table import Table
 
 _TABLE = Table("original diffusers", COSMOS, signs=COSMOS_SIGNS)
 _VARIANTS = [
-    variant(f"{size}-{task}", w=width, layer=depth, text=1024, patch=patch)
-    for size, width, depth in (("2b", 2048, 28), ("14b", 5120, 36))
+    variant(f"{size}-{task}", w=width, layer=depth, head=head, text=1024, patch=patch, positions=1)
+    for size, width, depth, head in (("2b", 2048, 28, 128), ("14b", 5120, 36, 128), ("0.6b", 1280, 20, 64))
     for task, patch in (("text2image", 68), ("video2world", 72))
 ]
 

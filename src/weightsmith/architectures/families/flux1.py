@@ -31,13 +31,13 @@ pos_embed_input              | controlnet_x_embedder | linear w
 controlnet_blocks.{i}        | linear w,w
 controlnet_single_blocks.{i} | linear w,w optional
 controlnet_mode_embedder     | embedding ?,w if=union
-input_hint_block.{i}         | conv ? optional
+input_hint_block.[{i},conv_in,conv_out,blocks.{i}] | conv ? optional
 """
 _IP_ADAPTER = """
 double_blocks.{i}.processor.ip_adapter_double_stream_[k,v]_proj | ip_adapter.{i}.to_[k,v]_ip | linear w,text
 single_blocks.{i}.processor.ip_adapter_single_stream_[k,v]_proj | - | linear w,text optional
 ip_adapter_proj_model | image_proj |
-    proj[,.{j}]     | linear ?
+    proj[,.{j}]     | linear ? optional
     norm            | layer_norm text
 """
 
@@ -73,7 +73,8 @@ FAMILY = Family(
         FLUX_VAE_SLOT,
     ),
     rank=30,
-    claims="flux",
+    claims="flux(?![2-9])",
+    lineages=("Kontext", "Krea"),
     block_lists={61: ("CLIP", "T5", "IN", *numbered("D", range(19)), *numbered("S", range(38)), "OUT")},
     addons=(
         Network(

@@ -52,5 +52,5 @@ FAMILY = Family(
         Slot(FLUX2_VAE, "vae.", "vae", needs="flux2"),
     ),
     rank=50,
-    claims="flux2 klein",
+    claims="flux2|klein",
 )

@@ -67,5 +67,5 @@ FAMILY = Family(
         Slot(HUNYUAN_VAE, "vae.", "vae", needs="hunyuan-video"),
     ),
     rank=120,
-    claims="hunyuanvideo hyvid",
+    claims="hunyuanvideo|hyvid",
 )

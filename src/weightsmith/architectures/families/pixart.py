@@ -7,7 +7,10 @@ from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slo
 from weightsmith.architectures.table import Table
 
 _INPUTS = """
-x_embedder.proj | pos_embed.proj | conv w,4
+x_embedder.proj  | pos_embed.proj | conv w,4
+t_embedder.mlp.0 | adaln_single.emb.timestep_embedder.linear_1 | linear w,256
+t_embedder.mlp.2 | adaln_single.emb.timestep_embedder.linear_2 | linear w,w
+t_block.1        | adaln_single.linear | linear 6w,w
 [csize,ar]_embedder | adaln_single.emb.[resolution,aspect_ratio]_embedder | if=size_embedders
     mlp.[0,2]   | linear_[1,2]   | linear ?
 """
@@ -17,7 +20,7 @@ mlp.fc2 | ff.net.2      | linear w,4w ffn_out
 """
 _TABLE = Table(
     "original diffusers",
-    PIXART.replace("{time}", "adaln_single"),
+    PIXART,
     signs="kv_linear t_block y_embedder adaln_single",
     inputs=_INPUTS,
     block=_BLOCK,

@@ -9,6 +9,11 @@ from weightsmith.architectures.table import Table
 _INPUTS = """
 x_embedder.proj  | patch_embed.proj | conv w,32
 attention_y_norm | caption_norm     | rms_norm w
+t_block.1        | time_embed.linear | linear 6w,w
+t_embedder.mlp   | time_embed.emb.timestep_embedder / time_embed.timestep_embedder |
+    [0,2]        | linear_[1,2]     | linear w,[256,w]
+cfg_embedder.mlp | time_embed.guidance_embedder | if=guidance
+    [0,2]        | linear_[1,2]     | linear w,[256,w]
 """
 _BLOCK = """
 cross_attn.[q,k]_norm               | attn2.norm_[q,k]               | rms_norm w optional
@@ -16,7 +21,7 @@ mlp.[inverted,depth,point]_conv.conv | ff.conv_[inverted,depth,point] | conv ?
 """
 _TABLE = Table(
     "original diffusers",
-    PIXART.replace("{time}", "time_embed"),
+    PIXART,
     signs="inverted_conv conv_inverted attention_y_norm caption_norm",
     inputs=_INPUTS,
     block=_BLOCK,
@@ -25,6 +30,8 @@ _VARIANTS = [
     variant("1600m", w=2240, text=2304, layer=20),
     variant("600m", w=1152, text=2304, layer=28),
     variant("4800m", w=2240, text=2304, layer=60),
+    variant("sprint-1600m", w=2240, text=2304, layer=20, guidance=1),
+    variant("sprint-600m", w=1152, text=2304, layer=28, guidance=1),
 ]
 
 FAMILY = Family(

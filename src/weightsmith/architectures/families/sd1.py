@@ -1,6 +1,6 @@
 """Stable Diffusion 1.x."""
 
-from weightsmith.architectures.networks import unet
+from weightsmith.architectures.networks import unet, unet_addons
 from weightsmith.architectures.networks.clip import CLIP_L
 from weightsmith.architectures.networks.vae import SD_VAE_SLOT
 from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
@@ -17,8 +17,13 @@ FAMILY = Family(
         SD_VAE_SLOT,
     ),
     rank=10,
-    claims="sd1 sdv1 stablediffusionv1 stablediffusion1",
+    claims="sd1|sdv1|stablediffusionv1|stablediffusion1",
     kohya="diffusers",
     block_lists=unet.block_lists(12, (1, 2, 4, 5, 7, 8), range(3, 12)),
-    addons=(unet.controlnet("SD1", _SIZES), unet.ip_adapter("SD1", 768), unet.embedding("SD1", 768)),
+    addons=(
+        unet_addons.controlnet("SD1", _SIZES),
+        unet_addons.t2i_adapter("SD1", 8),
+        unet_addons.ip_adapter("SD1", 768),
+        unet_addons.embedding("SD1", 768),
+    ),
 )

@@ -1,6 +1,6 @@
 """Stable Diffusion 2.x."""
 
-from weightsmith.architectures.networks import unet
+from weightsmith.architectures.networks import unet, unet_addons
 from weightsmith.architectures.networks.clip import CLIP_H
 from weightsmith.architectures.networks.vae import SD_VAE_SLOT
 from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
@@ -29,8 +29,12 @@ FAMILY = Family(
         SD_VAE_SLOT,
     ),
     rank=110,
-    claims="sd2 sdv2 stablediffusionv2 stablediffusion2",
+    claims="sd2|sdv2|stablediffusionv2|stablediffusion2",
     kohya="diffusers",
     block_lists=unet.block_lists(12, (1, 2, 4, 5, 7, 8), range(3, 12)),
-    addons=(unet.controlnet("SD2", _SIZES), unet.ip_adapter("SD2", 1024), unet.embedding("SD2", 1024)),
+    addons=(
+        unet_addons.controlnet("SD2", _SIZES),
+        unet_addons.ip_adapter("SD2", 1024),
+        unet_addons.embedding("SD2", 1024),
+    ),
 )

@@ -45,6 +45,13 @@ _CONTROL = """
 pos_embed_input.proj  | conv w
 controlnet_blocks.{i} | linear w,w
 """
+# Stability's own ControlNets for 3.5 Large have image blocks alone.
+_IMAGE_CONTROL = """
+transformer_blocks.{layer}
+    attn.[qkv,proj]    | linear ?,w
+    mlp.fc[1,2]        | linear ?
+    adaLN_modulation.1 | linear 6w,w
+"""
 
 _VARIANTS = [
     variant("medium", w=1536, text=4096, layer=24),
@@ -53,6 +60,7 @@ _VARIANTS = [
 ]
 _DENOISER = Table("original diffusers", _BODY + _OUTPUT, signs="joint_blocks pos_embed")
 _CONTROLNET = Table("original diffusers", _BODY + _CONTROL, signs="pos_embed_input")
+_IMAGE_CONTROLNET = Table("original", _IMAGE_CONTROL + _CONTROL, signs="pos_embed_input")
 
 FAMILY = Family(
     "sd3",
@@ -65,6 +73,9 @@ FAMILY = Family(
         Slot(VAE, "first_stage_model.", "vae", needs="flux1"),
     ),
     rank=100,
-    claims="sd3 stablediffusionv3 stablediffusion3",
-    addons=(Network("controlnet", "SD3 ControlNet", _CONTROLNET, _VARIANTS),),
+    claims="sd3|stablediffusionv3|stablediffusion3",
+    addons=(
+        Network("controlnet", "SD3 ControlNet", _CONTROLNET, _VARIANTS),
+        Network("controlnet", "SD3.5 ControlNet", _IMAGE_CONTROLNET, _VARIANTS[-1:], sketch=True),
+    ),
 )

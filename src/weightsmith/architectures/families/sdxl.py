@@ -1,6 +1,6 @@
 """Stable Diffusion XL, with Pony, Illustrious and the other fine-tunes that share its tensors."""
 
-from weightsmith.architectures.networks import unet
+from weightsmith.architectures.networks import unet, unet_addons
 from weightsmith.architectures.networks.clip import CLIP_G, CLIP_L
 from weightsmith.architectures.networks.vae import SD_VAE_SLOT
 from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
@@ -13,6 +13,10 @@ _VARIANTS = [
     variant("pix2pix", _SIZES, channels=8),
     variant("distilled", _SIZES, middle=0),
 ]
+_LLLITE = """
+lllite_unet_[input_blocks_{n},middle_block,output_blocks_{n}]_1_transformer_blocks_{i}_attn1_to_q | optional
+    [conditioning1,down,mid,up].{j} | linear ?
+"""
 _EMBEDDING = Table("original", "clip_l | parameter ?,768\nclip_g | parameter ?,1280", signs="clip_l clip_g")
 
 FAMILY = Family(
@@ -25,11 +29,20 @@ FAMILY = Family(
         SD_VAE_SLOT,
     ),
     rank=20,
-    claims="sdxl stablediffusionxl pony illustrious noobai",
+    claims="sdxl|stablediffusionxl|pony|illustrious|noobai",
+    lineages=("Pony", "Illustrious", "NoobAI", "Animagine"),
     block_lists=unet.block_lists(9, (4, 5, 7, 8), range(6)),
     addons=(
-        unet.controlnet("SDXL", _SIZES),
-        unet.ip_adapter("SDXL", 2048),
+        unet_addons.controlnet("SDXL", _SIZES),
+        unet_addons.t2i_adapter("SDXL", 16),
+        unet_addons.ip_adapter("SDXL", 2048),
+        Network(
+            "controlnet",
+            "SDXL ControlNet-LLLite",
+            Table("original", _LLLITE, signs="conditioning1"),
+            [variant("lllite")],
+            sketch=True,
+        ),
         Network("embedding", "SDXL embedding", _EMBEDDING, [variant(None)]),
     ),
 )

@@ -13,10 +13,10 @@ FAMILY = Family(
     "Stable Diffusion XL refiner",
     (
         denoiser_slot(_UNET, "unet"),
-        Slot(CLIP_G, "conditioner.embedders.0.model.", "text_encoder_2", lora=("lora_te2_",)),
+        Slot(CLIP_G, "conditioner.embedders.0.model.", "text_encoder_2", lora=("lora_te2_", "lora_te_")),
         SD_VAE_SLOT,
     ),
     rank=150,
-    claims="sdxlrefiner stablediffusionxlv1refiner",
+    claims="sdxlrefiner|stablediffusionxlv1refiner",
     block_lists=unet.block_lists(12, (4, 5, 7, 8), range(3, 9)),
 )

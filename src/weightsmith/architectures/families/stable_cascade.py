@@ -1,6 +1,7 @@
 """Stable Cascade's stages B and C."""
 
 from weightsmith.architectures.networks.clip import CLIP_G
+from weightsmith.architectures.networks.vae import STAGE_A
 from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
 from weightsmith.architectures.table import Table
 
@@ -11,10 +12,10 @@ channelwise.[0,4]            | linear ?
 channelwise.2.[gamma,beta]   | parameter ?
 mapper[,_sca]                | linear ?,64
 mapper_crp                   | linear ?,64 if=prior
-kv_mapper.1                  | linear ?,text
+kv_mapper.1                  | linear ?,condition
 attention.attn | attention |
-    to_q + to_k + to_v / in_proj:_weight | to_q + to_k + to_v | linear ?,text
-    out_proj                 | to_out.0 | linear ?,text
+    to_q + to_k + to_v / in_proj:_weight | to_q + to_k + to_v | linear ?
+    out_proj                 | to_out.0 | linear ?
 """
 _TABLE = Table(
     "original diffusers",
@@ -27,7 +28,7 @@ _TABLE = Table(
     [down,up]_blocks.{level}.{j} | block=[DOWN,UP]{level}
         @block
     [down,up]_[down,up]scalers.{level} | block=[DOWN,UP]{level}
-        {i}[,.blocks.{j}]                    | conv ?
+        {i}[,.blocks.{j}]                    | conv ? optional
     [down,up]_repeat_mappers.{level}.{i}     | conv ? optional block=[DOWN,UP]{level}
     clf.1                                    | conv ? block=OUT precise
     """,
@@ -35,9 +36,9 @@ _TABLE = Table(
     block=_BLOCK,
 )
 _VARIANTS = [
-    variant("stage-c", prior=1, text=2048),
-    variant("stage-c", prior=1, text=1536),
-    variant("stage-b", decoder=1, text=1280),
+    variant("stage-c", prior=1, condition=2048),
+    variant("stage-c", prior=1, condition=1536),
+    variant("stage-b", decoder=1, condition=1280),
 ]
 
 FAMILY = Family(
@@ -46,6 +47,7 @@ FAMILY = Family(
     (
         denoiser_slot(Network("denoiser", "Stable Cascade", _TABLE, _VARIANTS), "prior"),
         Slot(CLIP_G, "text_encoder.clip_g.transformer.", "text_encoder", naming="transformers", lora=("lora_te_",)),
+        Slot(STAGE_A, "vae.", "vqgan", needs="stage-a", only_for=("stage-b",)),
     ),
     rank=200,
     claims="stablecascade",

@@ -71,5 +71,5 @@ FAMILY = Family(
         Slot(WAN22_VAE, "vae.", "vae", needs="wan2.2", only_for=("ti2v-5b",)),
     ),
     rank=60,
-    claims="wan",
+    claims="wan([0-9]|video|$)",
 )

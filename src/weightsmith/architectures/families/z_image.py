@@ -41,6 +41,17 @@ _TABLE = Table(
     signs="cap_embedder noise_refiner context_refiner x_pad_token cap_pad_token attention_norm1",
     block=_BLOCK,
 )
+_CONTROLNET = Table(
+    "diffusers",
+    """
+    control_all_x_embedder.2-1 | linear w
+    control_layers.{i} / control_noise_refiner.{i}
+        attention.to_[q,k,v,out.0] | linear w,w
+        feed_forward.w[1,2,3]      | linear ?
+        [before,after]_proj        | linear w,w
+    """,
+    signs="control_layers",
+)
 _VARIANTS = [variant(None, w=3840, kv=3840, m=10240, text=2560, layer=30, refiner=2)]
 
 FAMILY = Family(
@@ -53,6 +64,8 @@ FAMILY = Family(
     ),
     rank=40,
     claims="zimage",
+    lineages=("Turbo",),
     kohya="diffusers",
     needs_bf16=True,
+    addons=(Network("controlnet", "Z-Image ControlNet", _CONTROLNET, _VARIANTS, sketch=True),),
 )

@@ -1,14 +1,16 @@
 """Pieces of table that several families have in common."""
 
 DOUBLE_ATTENTION = """
-img_attn.qkv / processor.qkv_lora1   | attn.to_q + attn.to_k + attn.to_v / attn.to_qkv | linear 3w,w qkv
-txt_attn.qkv / processor.qkv_lora2   | attn.add_q_proj + attn.add_k_proj + attn.add_v_proj | linear 3w,w qkv
+img_attn.qkv / processor.qkv_lora1 / img_attn.qkv.0 + img_attn.qkv.1 + img_attn.qkv.2 \
+    | attn.to_q + attn.to_k + attn.to_v / attn.to_qkv | linear 3w,w qkv
+txt_attn.qkv / processor.qkv_lora2 / txt_attn.qkv.0 + txt_attn.qkv.1 + txt_attn.qkv.2 \
+    | attn.add_q_proj + attn.add_k_proj + attn.add_v_proj / attn.to_added_qkv | linear 3w,w qkv
 img_attn.proj / processor.proj_lora1 | attn.to_out.0   | linear w,w
 txt_attn.proj / processor.proj_lora2 | attn.to_add_out | linear w,w
 img_attn.norm.[query,key]_norm:scale | attn.norm_[q,k]       | rms_norm 128
 txt_attn.norm.[query,key]_norm:scale | attn.norm_added_[q,k] | rms_norm 128
 """
-"""The attention of a Flux double block. The `processor` names are those of XLabs' LoRAs."""
+"""The attention of a Flux double block. The `processor` names are XLabs', and the numbered pieces OneTrainer's."""
 
 FLUX_BLOCKS = """
 double_blocks.{double} | transformer_blocks.{double} | block=D{double}
@@ -17,7 +19,8 @@ double_blocks.{double} | transformer_blocks.{double} | block=D{double}
     [img,txt]_mlp.2    | [ff,ff_context].net.2        | linear w,m ffn_out
     [img,txt]_mod.lin  | [norm1,norm1_context].linear | linear 6w,w if=modulation
 single_blocks.{single} | single_transformer_blocks.{single} | block=S{single}
-    linear1 / processor.qkv_lora <3 | attn.to_q + attn.to_k + attn.to_v + proj_mlp | linear w+w+w+m,w
+    linear1 / linear1_qkv <3 / processor.qkv_lora <3 / linear1.0 + linear1.1 + linear1.2 + linear1.3 \
+        | attn.to_q + attn.to_k + attn.to_v + proj_mlp / attn.to_qkv <3 | linear w+w+w+m,w
     linear2 / processor.proj_lora   | proj_out        | linear w,w+m
     norm.[query,key]_norm:scale     | attn.norm_[q,k] | rms_norm 128
     modulation.lin                  | norm.linear     | linear 3w,w if=modulation
@@ -31,7 +34,7 @@ COSMOS = """
     t_embedder.1.linear_2 | time_embed.t_embedder.linear_2 | linear 3w,w
     t_embedding_norm      | time_embed.norm                | rms_norm w
     crossattn_proj.0      | linear ? optional
-    extra_pos_embedder.pos_emb_[t,h,w] | learnable_pos_embed.pos_emb_[t,h,w] | parameter ? optional
+    extra_pos_embedder.pos_emb_[t,h,w] | learnable_pos_embed.pos_emb_[t,h,w] | parameter ? optional if=positions
     pos_embedder.[seq,dim_spatial_range,dim_temporal_range] | - | buffer ? unused
     accum_[video_sample_counter,image_sample_counter,iteration,train_in_hours] | - | buffer ? unused
 blocks.{layer} | transformer_blocks.{layer} | block=B{layer} delicate=1
@@ -39,8 +42,8 @@ blocks.{layer} | transformer_blocks.{layer} | block=B{layer} delicate=1
     cross_attn.q_proj             | attn2.to_q           | linear w,w
     cross_attn.[k,v]_proj         | attn2.to_[k,v]       | linear w,text [,value]
     [self,cross]_attn.output_proj | attn[1,2].to_out.0   | linear w,w
-    self_attn.[q,k]_norm          | attn1.norm_[q,k]     | rms_norm 128
-    cross_attn.[q,k]_norm         | attn2.norm_[q,k]     | rms_norm 128
+    self_attn.[q,k]_norm          | attn1.norm_[q,k]     | rms_norm head
+    cross_attn.[q,k]_norm         | attn2.norm_[q,k]     | rms_norm head
     [self,cross]_attn.attn_op     | -                    | buffer ? unused
     mlp.layer1                    | ff.net.0.proj        | linear 4w,w
     mlp.layer2                    | ff.net.2             | linear w,4w ffn_out
@@ -57,9 +60,6 @@ COSMOS_SIGNS = "output_proj layer1 layer2 adaln_modulation_self_attn adaln_modul
 
 PIXART = """
 * | block=IN precise
-    t_embedder.mlp.0       | {time}.emb.timestep_embedder.linear_1 | linear w,256
-    t_embedder.mlp.2       | {time}.emb.timestep_embedder.linear_2 | linear w,w
-    t_block.1              | {time}.linear               | linear 6w,w
     y_embedder.y_proj.fc1  | caption_projection.linear_1 | linear w,text
     y_embedder.y_proj.fc2  | caption_projection.linear_2 | linear w,w
     y_embedder.y_embedding | -                           | buffer ? unused
@@ -78,4 +78,4 @@ final_layer | * | block=OUT precise
     scale_shift_table | parameter 2,w
     linear            | proj_out | linear 32,w
 """
-"""PixArt, and Sana with other inputs and feed-forward layers. `{time}` is diffusers' time embedder."""
+"""PixArt, and Sana with other inputs and feed-forward layers."""

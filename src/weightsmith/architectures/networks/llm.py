@@ -1,11 +1,11 @@
 """The decoder-only language models that serve as text encoders."""
 
 from weightsmith.architectures.schema import Network, variant
-from weightsmith.architectures.table import Table
+from weightsmith.architectures.table import Sizes, Table
 
 _TEXT = """
 model / * / model.language_model / language_model.model / language_model | * |
-    embed_tokens | token_embd  | embedding ?,w
+    embed_tokens | token_embd  | embedding vocabulary,w
     norm         | output_norm | rms_norm w
     layers.{layer} | blk.{layer} |
         input_layernorm        | attn_norm          | rms_norm w
@@ -43,12 +43,12 @@ _LLAMA = Table("transformers llama.cpp", _TEXT + _TOWERS, signs=_SIGNS, norms=_N
 _GEMMA = Table("transformers llama.cpp", _TEXT, signs=_SIGNS, norms=_GEMMA_NORMS)
 
 
-def _encoder(name: str, title: str, table: Table, gguf: str | None, **sizes: int) -> Network:
-    variants = [variant(title.lower().replace(" ", "-"), sizes)]
+def _encoder(name: str, title: str, table: Table, gguf: str | None, *options: Sizes, **sizes: int) -> Network:
+    variants = [variant(title.lower().replace(" ", "-"), sizes, **option) for option in options or [{}]]
     # Only Qwen's llama.cpp files hold the same numbers as transformers': Llama's permute q and k, and
     # Gemma's add one to every norm.
     convertible = gguf in ("qwen3", "qwen2vl")
-    return Network("text_encoder", title, table, variants, name=name, convertible=convertible, gguf=gguf)
+    return Network("text_encoder", title, table, variants, name=name, convertible=convertible, gguf=gguf, generic=True)
 
 
 def _qwen3(name: str, size: str, **sizes: int) -> Network:
@@ -62,7 +62,9 @@ QWEN25_VL = _encoder(
     "qwen25_7b", "Qwen2.5-VL 7B", _LLAMA, "qwen2vl", w=3584, q=3584, kv=512, m=18944, layer=28, tower=1
 )
 MISTRAL3 = _encoder("mistral3_24b", "Mistral3 24B", _LLAMA, None, w=5120, q=4096, kv=1024, m=32768, layer=40)
-LLAMA3 = _encoder("llama", "Llama3 8B", _LLAMA, None, w=4096, q=4096, kv=1024, m=14336, layer=32)
+# The vocabulary alone tells Llama 3, plain or with LLaVA's image tokens, from Mistral 7B.
+_VOCABULARIES = ({"vocabulary": 128256}, {"vocabulary": 128320})
+LLAMA3 = _encoder("llama", "Llama3 8B", _LLAMA, None, *_VOCABULARIES, w=4096, q=4096, kv=1024, m=14336, layer=32)
 GEMMA2 = _encoder("gemma2_2b", "Gemma2 2B", _GEMMA, None, w=2304, q=2048, kv=1024, m=9216, layer=26)
 GEMMA3_4B = _encoder("gemma3_4b", "Gemma3 4B", _GEMMA, None, w=2560, q=2048, kv=1024, m=10240, layer=34, qk_norm=1)
 GEMMA3_12B = _encoder("gemma3_12b", "Gemma3 12B", _GEMMA, None, w=3840, q=4096, kv=2048, m=15360, layer=48, qk_norm=1)

@@ -16,11 +16,14 @@ _TABLE = Table(
         1.DenseReluDense.wi_1 / 1.DenseReluDense.wi | ffn_up | ffn.fc1 | linear m,w
         1.DenseReluDense.wo       | ffn_down     | ffn.fc2      | linear w,m ffn_out
         1.layer_norm              | ffn_norm     | norm2        | rms_norm w
-    encoder.block.{biased}.layer | enc.blk.{biased} | blocks.{biased} |
-        0.SelfAttention.relative_attention_bias | attn_rel_b | pos_embedding.embedding | embedding ?
+    encoder.block.0.layer | enc.blk.0 | blocks.0 |
+        @bias
+    encoder.block.{layer}.layer | enc.blk.{layer} | blocks.{layer} | if=biased
+        @bias
     encoder.final_layer_norm | enc.output_norm | norm | rms_norm w
     """,
     signs="SelfAttention DenseReluDense enc pos_embedding gate",
+    bias="0.SelfAttention.relative_attention_bias | attn_rel_b | pos_embedding.embedding | embedding ?",
 )
 
 _XXL = {"w": 4096, "inner": 4096, "m": 10240, "layer": 24}
@@ -34,16 +37,15 @@ def _encoder(name: str, title: str, *variants: tuple[str, dict[str, int]]) -> Ne
 T5 = _encoder(
     "t5xxl",
     "T5",
-    ("t5-xxl", _XXL | {"vocabulary": 32128, "biased": 1}),
-    ("t5-xl", {"w": 2048, "inner": 2048, "m": 5120, "layer": 24, "vocabulary": 32128, "biased": 1}),
-    ("t5-base", {"w": 768, "inner": 768, "m": 2048, "layer": 12, "vocabulary": 32128, "biased": 1}),
-    ("t5-11b", _XXL | {"w": 1024, "inner": 16384, "m": 65536, "vocabulary": 32128, "biased": 1}),
+    ("t5-xxl", _XXL | {"vocabulary": 32128}),
+    ("t5-xl", {"w": 2048, "inner": 2048, "m": 5120, "layer": 24, "vocabulary": 32128}),
+    ("t5-11b", _XXL | {"w": 1024, "inner": 16384, "m": 65536, "vocabulary": 32128}),
 )
-UMT5 = _encoder("umt5xxl", "UMT5", ("umt5-xxl", _XXL | {"vocabulary": 256384, "biased": 24}))
+UMT5 = _encoder("umt5xxl", "UMT5", ("umt5-xxl", _XXL | {"vocabulary": 256384, "biased": 1}))
 PILE_T5 = _encoder(
     "pile_t5xl",
     "Pile-T5",
-    ("pile-t5-xl", {"w": 2048, "inner": 2048, "m": 5120, "layer": 24, "vocabulary": 32128, "biased": 24}),
+    ("pile-t5-xl", {"w": 2048, "inner": 2048, "m": 5120, "layer": 24, "vocabulary": 32128, "biased": 1}),
 )
 
 NETWORKS = (T5, UMT5, PILE_T5)

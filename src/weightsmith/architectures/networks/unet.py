@@ -1,9 +1,9 @@
-"""The UNet of Stable Diffusion 1, 2 and XL, and the ControlNets and IP-adapters made for it."""
+"""The UNet of Stable Diffusion 1, 2 and XL."""
 
 from collections.abc import Sequence
 from functools import cache
 
-from weightsmith.architectures.schema import Network, numbered, variant
+from weightsmith.architectures.schema import numbered
 from weightsmith.architectures.table import Match, Numbering, Place, Sizes, Table
 
 _RESNET = """
@@ -28,7 +28,7 @@ transformer_blocks.{depth}
     ff.net.2           | linear c,4c ffn_out
 """
 
-_ENCODER = """
+ENCODER = """
 * | block=IN00 precise
     time_embed.0       | time_embedding.linear_1  | linear time,c0
     time_embed.2       | time_embedding.linear_2  | linear time,time
@@ -57,14 +57,6 @@ output_blocks.{n}.1    | up_blocks.{level}.attentions.{j} | at=up_attention bloc
 output_blocks.{n}.{k}.conv | up_blocks.{level}.upsamplers.0.conv | conv c,c at=upsampler block=OUT{n}
 out.0                  | conv_norm_out | group_norm c0 at=last block=OUT{n}
 out.2                  | conv_out      | conv ?,c0 at=last block=OUT{n} precise
-"""
-
-_CONTROL = """
-input_hint_block.0     | controlnet_cond_embedding.conv_in  | conv ?
-input_hint_block.14    | controlnet_cond_embedding.conv_out | conv c0
-input_hint_block.[2,4,6,8,10,12] | controlnet_cond_embedding.blocks.[0,1,2,3,4,5] | conv ? optional
-zero_convs.{i}.0       | controlnet_down_blocks.{i} | conv ?
-middle_block_out.0     | controlnet_mid_block       | conv ?
 """
 
 _USUAL_LEVELS = 4
@@ -125,50 +117,15 @@ def _measure(matches: Sequence[Match]) -> Sizes:
     return {"per_level": min(per_level, _MAX_COUNT), "level": levels, **attends}
 
 
-def _table(text: str, signs: str) -> Table:
+def unet_table(text: str, signs: str) -> Table:
     numbering = Numbering(_places, _measure)
     return Table("original diffusers", text, signs=signs, numbering=numbering, resnet=_RESNET, attention=_ATTENTION)
 
 
-UNET = _table(
-    _ENCODER + _DECODER,
+UNET = unet_table(
+    ENCODER + _DECODER,
     "input_blocks middle_block output_blocks label_emb time_emb_proj transformer_blocks add_embedding "
     "time_embedding down_blocks up_blocks mid_block",
-)
-_CONTROLNET = _table(
-    _ENCODER + _CONTROL,
-    "input_hint_block zero_convs middle_block_out controlnet_cond_embedding controlnet_down_blocks "
-    "controlnet_mid_block",
-)
-
-_IP_ADAPTER = Table(
-    "original",
-    """
-    ip_adapter.{i}
-        to_[k,v]_ip                    | linear ?,text
-        to_[q,k,v,out]_lora            | linear ? optional
-    image_proj | if=plain
-        proj                           | linear ?
-        norm                           | layer_norm text
-    image_proj | optional
-        proj.{j}                       | linear ?
-    image_proj / image_proj.perceiver_resampler | if=resampler
-        latents                        | parameter ? optional
-        proj_in                        | linear ?
-        proj_out                       | linear text
-        norm_out                       | layer_norm text
-        layers.{j}.0.norm[1,2]         | layer_norm ?
-        layers.{j}.0.to_[q,kv,out]     | linear ?
-        layers.{j}.1.0                 | layer_norm ?
-        layers.{j}.1.[1,3]             | linear ?
-    """,
-    signs="to_k_ip to_v_ip",
-)
-
-_EMBEDDING = Table(
-    "original",
-    "emb_params / string_to_param.* / <token> | parameter ?,text\nstring_to_token.* | buffer ? optional",
-    signs="emb_params string_to_param <token>",
 )
 
 
@@ -185,23 +142,6 @@ def unet_sizes(widths: Sequence[int], depths: Sequence[int], **sizes: int) -> Si
         "middle": max(depths),
         **sizes,
     }
-
-
-def controlnet(title: str, sizes: Sizes) -> Network:
-    return Network("controlnet", f"{title} ControlNet", _CONTROLNET, [variant(None, sizes)])
-
-
-def ip_adapter(title: str, text: int) -> Network:
-    variants = [
-        variant(None, text=text, plain=1),
-        variant("plus", text=text, resampler=1),
-        variant("faceid-plus", text=text, plain=1, resampler=1),
-    ]
-    return Network("ip_adapter", f"{title} IP-adapter", _IP_ADAPTER, variants)
-
-
-def embedding(title: str, text: int) -> Network:
-    return Network("embedding", f"{title} embedding", _EMBEDDING, [variant(None, text=text)])
 
 
 def block_lists(count: int, inputs: Sequence[int], outputs: Sequence[int]) -> dict[int, tuple[str, ...]]:

@@ -144,7 +144,18 @@ DC_AE = Network(
     [variant("dc-ae", latent=32)],
 )
 
-NETWORKS = (VAE, FLUX2_VAE, TAESD, TAESD_HALF, DC_AE)
+_STAGE_A = """
+[in_block.1,out_block.0]                    | conv ?
+vquantizer.codebook / vquantizer.embedding  | embedding ?,4
+[down,up]_blocks.{i}.gammas                 | parameter 6
+[down,up]_blocks.{i}.depthwise.1            | conv ?
+[down,up]_blocks.{i}.channelwise.{j}        | linear ?
+"""
+STAGE_A = Network(
+    "vae", "Stable Cascade VAE", Table("original", _STAGE_A, signs="vquantizer"), [variant("stage-a")], sketch=True
+)
+
+NETWORKS = (VAE, FLUX2_VAE, TAESD, TAESD_HALF, DC_AE, STAGE_A)
 
 SD_VAE_SLOT = Slot(VAE, "first_stage_model.", "vae", needs="sd")
 FLUX_VAE_SLOT = Slot(VAE, "vae.", "vae", needs="flux1")

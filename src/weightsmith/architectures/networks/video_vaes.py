@@ -45,7 +45,7 @@ decoder | optional
 [encoder.down,decoder.up]_blocks.{i} | - | optional
     [res_blocks.{j},*]
         @resnet
-    conv.conv | conv ?
+    conv / conv.conv | conv ?
 - | [encoder.down,decoder.up]_blocks.{i} | optional
     - | [resnets.{j},conv_in,conv_out] |
         @resnet
