@@ -94,7 +94,8 @@ class _Transposed(Tensor):
     def __init__(self, source: Tensor) -> None:
         self.dtype, self.shape, self._source = source.dtype, source.shape[::-1], source
         # Plain integers of the same width copy fastest, and keep every bit of a NaN.
-        self._matrix = Whole(source.nbytes, lambda: gather(source).view(f"u{source.dtype.size}"))
+        bits = f"u{source.dtype.size}" if source.dtype.size <= 8 else f"V{source.dtype.size}"
+        self._matrix = Whole(source.nbytes, lambda: gather(source).view(bits))
 
     def read(self, start: int, stop: int) -> Array:
         return ByRows(self.dtype, self.shape, self._columns).read(start, stop)
@@ -134,9 +135,9 @@ def reshape(tensor: Tensor, shape: Shape) -> Tensor:
 def transpose(tensor: Tensor) -> Tensor:
     """The transpose of a matrix. A quantised weight is dequantised, since its blocks and scales follow rows."""
     matrix = tensor.exact() if tensor.scheme else tensor
-    if len(matrix.shape) != 2 or matrix.dtype.kind == "packed" or matrix.dtype.size > 8:
+    if len(matrix.shape) != 2 or matrix.dtype.kind == "packed":
         raise RefusedError(f"Cannot transpose a {tensor.dtype} tensor of shape {list(tensor.shape)}.")
-    return _Transposed(matrix)
+    return matrix._source if isinstance(matrix, _Transposed) else _Transposed(matrix)
 
 
 def _has_scales(tensor: Tensor) -> bool:
