@@ -2,6 +2,7 @@ from .adapters.burn.conversion import BurnToPyTorch as BurnToPyTorch
 from .adapters.burn.conversion import PyTorchToBurn as PyTorchToBurn
 from .adapters.burn.evidence import module_kinds as module_kinds
 from .adapters.cast import Cast as Cast
+from .adapters.embedding import PlainEmbedding as PlainEmbedding
 from .adapters.filter import Filter as Filter
 from .adapters.layout import Layout as Layout
 from .adapters.matching import Match as Match
@@ -41,5 +42,7 @@ from .jobs.open import open as open
 from .jobs.save import Result as Result
 from .jobs.save import save as save
 from .jobs.split import split as split
+from .reports.check import check as check
+from .reports.check import check_all as check_all
 from .reports.fits import fits as fits
 from .reports.inspect import inspect as inspect

@@ -16,7 +16,7 @@ from weightsmith.formats.pytorch.pickles import Global, StandIn, Unpickler, make
 # The standard library is full of ways to run a program, so all of it is suspect but for these plain values.
 _HARMLESS = re.compile(
     r"""builtins\.(object|bool|int|long|float|complex|str|unicode|bytes|bytearray|list|tuple|dict|set|frozenset
-        |slice|x?range|Ellipsis|getattr|abs|len|max|min|sum)
+        |slice|x?range|Ellipsis|getattr|type|abs|len|max|min|sum)
     |collections\.(OrderedDict|defaultdict|Counter|deque|ChainMap|UserDict|UserList)
     |copyreg\.(_reconstructor|__newobj__|__newobj_ex__)|_codecs\.encode|argparse\.Namespace|types\.SimpleNamespace
     |pathlib(\._local)?\.(Pure)?(Posix|Windows)?Path|datetime\.\w+|decimal\.Decimal|fractions\.Fraction|uuid\.\w*UUID
@@ -42,7 +42,7 @@ _PLUMBING = re.compile(
     r"|jit\._pickle\.\w+|storage\._load_from_bytes|serialization\._get_layout)|collections\.OrderedDict"
     r"|_codecs\.encode|copyreg\.\w+|builtins\.(object|dict|list|set|tuple)"
 )
-_GETATTR = Global("builtins", "getattr")
+_GETATTR, _TYPE = Global("builtins", "getattr"), Global("builtins", "type")
 _SHOWN = 8
 
 
@@ -97,6 +97,9 @@ def _harmful_calls(call: StandIn) -> Iterator[str]:
         owner = target if type(target) is Global else maker_of(target)
         if not (owner and attribute) or "__" in attribute or (_is_standard(owner) and not _is_class(attribute)):
             yield f"builtins.getattr for {attribute[:40] or 'a computed name'}"
+    elif maker == _TYPE:
+        if len(call.args) != 1:  # NoneType is pickled as `type(None)`.
+            yield f"{maker} to make a class"
     elif maker == LOAD_FROM_BYTES:
         if call.state is None:
             yield f"{maker} within itself"

@@ -18,7 +18,7 @@ from weightsmith.core.sources import Source, SourceFile
 STEPS = 10_000_000
 """Opcodes in all the pickles of a file. A tensor takes about 35."""
 
-_FREE_STEPS = 1_000_000
+_FREE_STEPS = 250_000
 _LONGEST_READ = 2**16
 _LONGEST_NUMBER = 1024
 DAMAGED = "The file is damaged, or was written by a faulty tool. Download or export it again."
@@ -94,7 +94,7 @@ class Unpickler:
         self.calls: list[StandIn] = []
         self.steps = self.bytes_read = 0
         # A compressed pickle may hold more opcodes than the file has bytes, but not without bound.
-        self.most_steps = min(STEPS, _FREE_STEPS + 4 * file.size)
+        self.most_steps = min(STEPS, _FREE_STEPS + file.size)
 
     def stream(self, source: Source, offset: int = 0) -> Stream:
         return Stream(self, source, offset)

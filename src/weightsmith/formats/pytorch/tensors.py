@@ -136,7 +136,7 @@ class Builder:
         extent = layout.extent
         if extent and (offset + extent) * dtype.size > part.count * whole.width:
             raise ValueError(f"its shape {list(layout.shape)} reaches past the end of its storage")
-        if math.prod(size or 1 for size in layout.shape) >= 2**58:
+        if math.prod(filter(None, layout.shape)) > limits.VALUES:
             raise ValueError(f"its shape {list(layout.shape)} is impossibly large")
         source = whole.source or _Missing(self._file.name)
         start = whole.offset + part.start * whole.width + (offset * dtype.size if extent else 0)

@@ -1,0 +1,83 @@
+"""`weightsmith check`."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import shutil
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+from weightsmith.cli import options, output
+from weightsmith.core.workers import Progress
+from weightsmith.reports.check import check_all
+
+_MOST_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="weight files, URLs, or folders to walk")
+    parser.add_argument("--quick", action="store_true", help="read only the headers, and no values")
+    options.add_threads(parser)
+    options.set_up(parser, run, "check model.safetensors", "check models --quick")
+
+
+def run(args: argparse.Namespace) -> int:
+    verdicts: Counter[bool] = Counter()
+    for record in _records(args):
+        verdicts[record["sound"]] += 1
+        (output.emit if args.json else _show)(record)
+    if verdicts.total() > 1 and not args.json:
+        print(f"\n{verdicts[True]:,} sound, {verdicts[False]:,} not sound.")
+    return int(verdicts[False] > 0)
+
+
+def _records(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """Each model has a bar of its own, which is gone before its record is printed."""
+    bars: list[Progress | None] = [None]
+
+    def progress(done: int, total: int) -> None:
+        if bars[0]:
+            bars[0](done, total)
+
+    reading = options.open_options(args)
+    records = check_all(args.paths, quick=args.quick, threads=args.threads, progress=progress, **reading)
+    while True:
+        with nullcontext() if args.quick else output.progress_bar("Checking") as bars[0]:
+            record = next(records, None)
+        if record is None:
+            return
+        yield record
+
+
+def _show(record: dict[str, Any]) -> None:
+    verdict = output.styled("ok ", "green") if record["sound"] else output.styled("BAD", "red")
+    facts = [record["architecture"], record["kind"] != "unknown" and record["kind"].replace("_", " ")]
+    details = [" ".join(filter(None, facts))]
+    if record["tensor_count"]:
+        details += [
+            output.count(record["tensor_count"], "tensor"),
+            "" if record["values_checked"] else "values not read",
+        ]
+    summary = f" ({', '.join(filter(None, details))})" if any(details) else ""
+    print(f"{verdict}  {output.safe(record['path'])}{output.styled(summary, 'dim')}")
+    findings = record["findings"]
+    for advice, alike in itertools.groupby(findings[:_MOST_SHOWN], lambda finding: finding["advice"]):
+        for finding in alike:
+            _indented(("note: " if finding["severity"] == "note" else "") + finding["problem"], "- ")
+        _indented(advice, "  ")
+    if len(findings) > _MOST_SHOWN:
+        _indented(f"and {len(findings) - _MOST_SHOWN:,} more, which --json lists", "- ")
+    for note in record["notes"]:
+        _indented(f"note: {note}", "- ")
+
+
+def _indented(text: str, bullet: str) -> None:
+    # Lines break only at spaces, so that names can be copied.
+    wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, f"     {bullet}", " " * 7)
+    wrapper.break_long_words = wrapper.break_on_hyphens = False
+    for line in wrapper.wrap(output.safe(text)):
+        print(line)
