@@ -7,9 +7,11 @@ from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity, Part
 from weightsmith.architectures.registry import families
 from weightsmith.architectures.special import is_ema
+from weightsmith.architectures.suitability import lacking
 from weightsmith.core.adapter import Adapter, renamed
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import RefusedError, UsageError
+from weightsmith.formats.folders import CONFIG
 
 LAYOUTS = ("original", "diffusers")
 
@@ -34,7 +36,12 @@ class Layout(Adapter):
             result = _to_original(checkpoint, identity)
         else:
             result = _to_diffusers(checkpoint, identity, self.one_file)
-        return result.with_extras(layout=self.layout)
+        # A lone network's config describes its naming. Without its encoders it may also pass for a relative.
+        configs = dict(checkpoint.origin.extras.get("configs", {}))
+        if identity.parts[0].naming != reachable(identity.parts[0], self.layout):
+            configs.pop(CONFIG, None)
+        family = identity.architecture or checkpoint.origin.extras.get("family")
+        return result.with_extras(layout=self.layout, configs=configs, family=family)
 
 
 def obstacle(identity: Identity) -> str | None:
@@ -72,8 +79,9 @@ def _to_original(checkpoint: Checkpoint, identity: Identity) -> Checkpoint:
             f"{checkpoint.origin.path} holds two denoisers ({main.prefix[:-1]} and {second.prefix[:-1]}), and an "
             "all-in-one file has room for one. `weightsmith split` writes each to a file of its own."
         )
-    places = {part: in_whole_model(part) for part in identity.parts}
-    return placed(checkpoint, identity, places).derive(kept=_homeless(places))
+    places = {part: in_whole_model(part, part.slot) for part in identity.parts}
+    notes = lacking(identity, [part.slot for part in places]) if identity.family else []
+    return placed(checkpoint, identity, places).derive(kept=_homeless(places), notes=tuple(notes))
 
 
 def _to_diffusers(checkpoint: Checkpoint, identity: Identity, one_file: bool) -> Checkpoint:

@@ -9,6 +9,7 @@ from weightsmith.adapters.recipes import follow, new_names, steps_taken
 from weightsmith.architectures.identity import Identity, Part
 from weightsmith.architectures.packaging import prefix_alone
 from weightsmith.architectures.plans import Plan, Recipe, Rows, add_recipe, translate
+from weightsmith.architectures.schema import Slot
 from weightsmith.architectures.special import is_marker
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import RefusedError
@@ -23,13 +24,13 @@ class Place(NamedTuple):
     """Keep the buffers that the naming has no use for, so that the way back loses nothing."""
 
 
-def in_whole_model(part: Part) -> Place | None:
-    """A network's place in an all-in-one file, or None if its family has no place for it."""
-    if part.slot is None:
+def in_whole_model(part: Part, slot: Slot | None) -> Place | None:
+    """A network's place in an all-in-one file, or None if it stays where it is."""
+    if slot is None:
         return None
     if part.network is None:
-        return Place(part.slot.prefix) if part.prefix == part.slot.folder + "." else None
-    return Place(part.slot.prefix, reachable(part, part.slot.naming or "original"))
+        return Place(slot.prefix) if part.prefix == slot.folder + "." else None
+    return Place(slot.prefix, reachable(part, slot.naming or slot.network.canonical))
 
 
 def in_own_file(part: Part, identity: Identity) -> Place:

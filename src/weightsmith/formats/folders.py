@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.checkpoint import Checkpoint, Finding
 from weightsmith.core.errors import BadFileError
 from weightsmith.core.locations import Location
 from weightsmith.formats import shards
 from weightsmith.formats.jsonfile import read_object
+from weightsmith.formats.schedulers import SCHEDULER, markers_in
 
 PIPELINE_INDEX = "model_index.json"
-CONFIGS = ("config.json", "adapter_config.json", "scheduler_config.json")
+CONFIG = "config.json"
+CONFIGS = (CONFIG, "adapter_config.json", "scheduler_config.json")
+LEFTOVERS = "other.safetensors"
+"""Where a folder keeps the tensors that belong to none of its networks."""
+
+_SUBFOLDER = re.compile(r"(unet|transformer|text_encoder|text_conditioner|image_encoder|vae|scheduler)(_\d)?")
+_ATTACHED = (".json", ".txt", ".model", ".jinja")
 
 # Both lists are in order of preference.
 _STEMS = ("diffusion_pytorch_model", "model", "pytorch_model", "adapter_model", "pytorch_lora_weights")
@@ -29,24 +36,64 @@ _WEIGHTS = re.compile(
 def read(folder: Location, read_file: shards.ReadFile, variant: str | None = None) -> Checkpoint:
     """The model in a folder. A pipeline's tensors get their subfolder as a prefix, as in `vae.decoder...`.
 
-    The extra `configs` holds each JSON config by its path within the folder.
+    The extra `configs` holds each JSON config by its path within the folder, and `attachments` the location of
+    each file of its tokenizers and processors. What the scheduler says of the denoiser becomes marker tensors.
     """
     names = folder.names() or []
-    if PIPELINE_INDEX not in names:
-        model = _read_weights(folder, names, read_file, variant)
-        if model is None:
-            advice = "Give a weight file, or a folder of shards or of a diffusers model."
-            raise BadFileError(folder.path, "this folder holds no weight files", advice, "missing")
-        return shards.assemble(folder.path, [("", model)]).with_extras(configs=_configs(folder, names))
-    configs = {PIPELINE_INDEX: read_object(folder.child(PIPELINE_INDEX).source())}
+    if PIPELINE_INDEX in names or not any(_WEIGHTS.fullmatch(shards.NUMBERING.sub("", name)) for name in names):
+        return _read_pipeline(folder, names, read_file, variant)
+    model = _read_weights(folder, names, read_file, variant)
+    assert model is not None
+    return shards.assemble(folder.path, [("", model)]).with_extras(configs=_configs(folder, names))
+
+
+def configs_of_one(checkpoint: Checkpoint, prefix: str) -> Checkpoint:
+    """The checkpoint with the configs that still hold now that only the subfolder under `prefix` is left."""
+    configs = checkpoint.origin.extras.get("configs", {})
+    wanted = {CONFIG: f"{prefix.partition('.')[0]}/{CONFIG}", SCHEDULER: SCHEDULER}
+    return checkpoint.with_extras(
+        configs={new: configs[old] for new, old in wanted.items() if old in configs}, attachments={}
+    )
+
+
+def _read_pipeline(
+    folder: Location, names: Sequence[str], read_file: shards.ReadFile, variant: str | None
+) -> Checkpoint:
+    indexed = PIPELINE_INDEX in names
+    configs = {PIPELINE_INDEX: read_object(folder.child(PIPELINE_INDEX).source())} if indexed else {}
     parts = []
+    attachments: dict[str, Location] = {}
     for name in names:
+        # With no index, only diffusers' own names tell a pipeline from a folder of unrelated models.
+        if name.startswith(".") or not (indexed or _SUBFOLDER.fullmatch(name)):
+            continue
         child = folder.child(name)
-        if not name.startswith(".") and (inside := child.names()) is not None:
-            configs |= {f"{name}/{file}": config for file, config in _configs(child, inside).items()}
-            if (part := _read_weights(child, inside, read_file, variant)) is not None:
-                parts.append((f"{name}.", part))
-    return shards.assemble(folder.path, parts).with_extras(configs=configs)
+        inside = child.names() or []
+        if not indexed and not set(CONFIGS).intersection(inside):
+            continue
+        configs |= {f"{name}/{file}": config for file, config in _configs(child, inside).items()}
+        if (part := _read_weights(child, inside, read_file, variant)) is not None:
+            parts.append((f"{name}.", part))
+        elif name in configs.get(PIPELINE_INDEX, ()) and name != "scheduler" and not _is_network(name, configs):
+            attachments |= {f"{name}/{file}": child.child(file) for file in inside if file.endswith(_ATTACHED)}
+    if not parts:
+        advice = "Give a weight file, or a folder of shards or of a diffusers model."
+        raise BadFileError(folder.path, "this folder holds no weight files", advice, "missing")
+    if indexed and LEFTOVERS in names:
+        parts.append(("", read_file(folder.child(LEFTOVERS).source())))
+    model = shards.assemble(folder.path, parts, _absent_weights(configs, {prefix[:-1] for prefix, _ in parts}))
+    markers = {name: tensor for name, tensor in markers_in(configs).items() if name not in model}
+    return model.derive({**model, **markers}).with_extras(configs=configs, attachments=attachments)
+
+
+def _is_network(subfolder: str, configs: Mapping[str, Any]) -> bool:
+    return f"{subfolder}/{CONFIG}" in configs and not subfolder.startswith(("tokenizer", "processor"))
+
+
+def _absent_weights(configs: Mapping[str, Any], present: set[str]) -> list[Finding]:
+    absent = [name for name in configs.get(PIPELINE_INDEX, ()) if _is_network(name, configs) and name not in present]
+    advice = "Download them into that subfolder if the model needs them."
+    return [Finding("shard", f"{name}/ has a config but no weights", advice) for name in absent]
 
 
 def _configs(folder: Location, names: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -69,7 +116,7 @@ def _read_weights(
             return shards.read_index(folder.child(file), read_file)
     if len(files) == 1 and not shards.NUMBERING.search(files[0]):
         return read_file(folder.child(files[0]).source())
-    return shards.read_shards(folder, _all_shards(files), read_file, folder.path)
+    return shards.read_shards(folder, all_shards(files), read_file, folder.path)
 
 
 def _choose(folder: Location, candidates: dict[tuple[str, str, str], list[str]], variant: str) -> tuple[str, str, str]:
@@ -84,7 +131,7 @@ def _choose(folder: Location, candidates: dict[tuple[str, str, str], list[str]],
     return keys[0]
 
 
-def _all_shards(files: Sequence[str]) -> list[str]:
+def all_shards(files: Sequence[str]) -> list[str]:
     """With no index, the numbering of one shard tells which others there must be."""
     wanted = set(files)
     for match in {match[2]: match for match in map(shards.NUMBERING.search, files) if match}.values():

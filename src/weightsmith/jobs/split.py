@@ -1,0 +1,23 @@
+"""`split`: each network of a checkpoint in a file of its own."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from weightsmith.core.errors import UsageError
+from weightsmith.core.locations import PathLike
+from weightsmith.jobs.open import Input, opened
+from weightsmith.jobs.options import Options
+from weightsmith.jobs.save import Result, save, target_of
+from weightsmith.jobs.targets import parts
+
+
+def split(source: Input, out: PathLike, **options: Unpack[Options]) -> Result:
+    """Write `denoiser.safetensors`, `vae.safetensors`, `clip_l.safetensors` and so on into the folder `out`.
+
+    Each has the names that ComfyUI's loaders expect. What belongs to no network goes to `other.safetensors`.
+    """
+    if target_of(out) != "folder":
+        raise UsageError(f"split writes several files, so {out} must be a folder. Give a name with no suffix.")
+    with opened(source, options) as checkpoint:
+        return save(checkpoint.with_extras(layout=parts.LAYOUT), out, **options)
