@@ -1,0 +1,100 @@
+"""What all quantised weights share: stored codes, and values that are decoded from them on request."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+from weightsmith.core.dtypes import F32, DType
+from weightsmith.core.errors import RefusedError
+from weightsmith.core.tensor import Array, Shape, Tensor
+
+
+def refusal(label: str, scheme: str) -> RefusedError:
+    return RefusedError(
+        f"{label} is quantised as {scheme}, which weightsmith can copy but not decode. "
+        "Start from the unquantised model, or leave this layer as it is."
+    )
+
+
+class Quantised(Tensor):
+    """A weight that is not its stored numbers. `read` gives the codes, and `exact` the values."""
+
+    def __init__(self, codes: Tensor, scheme: str) -> None:
+        self.dtype, self.shape = codes.dtype, codes.shape
+        self.codes, self._scheme = codes, scheme
+
+    @abstractmethod
+    def decoder(self) -> Callable[[int, int], Array]:
+        """A function from any flat range to its float32 values."""
+
+    @property
+    def scheme(self) -> str:
+        return self._scheme
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.codes.read(start, stop)
+
+    def exact(self) -> Tensor:
+        from weightsmith.core.views import Computed
+
+        return Computed(F32, self.shape, self.decoder())
+
+    def rows(self, start: int, stop: int) -> Tensor:
+        return Decoded(self.exact().rows(start, stop), self.scheme)
+
+
+class Decoded(Quantised):
+    """A slice or join of quantised weights that their scheme cannot express. It is widened when it is written."""
+
+    def decoder(self) -> Callable[[int, int], Array]:
+        return self.codes.read
+
+
+class WithSides(Quantised):
+    """A weight whose scales and settings are tensors beside it. `sides` has them by the rest of their names."""
+
+    leaf = "weight"
+
+    def __init__(self, codes: Tensor, scheme: str, sides: Mapping[str, Tensor], described: Described) -> None:
+        super().__init__(codes, scheme)
+        self.sides, self.described = sides, described
+
+    def stored(self, name: str) -> dict[str, Tensor]:
+        stem = name.removesuffix(self.leaf)
+        return {name: self.codes} | {stem + leaf: side for leaf, side in self.sides.items()}
+
+    def joined(self, others: Sequence[Tensor]) -> Tensor:
+        return Decoded(super().joined(others), self.scheme) if others else self
+
+
+class Described:
+    """What a file says about a layer outside the layer's own tensors. Saving writes it under the names of the day."""
+
+    def __init__(
+        self, header: Mapping[str, object] | None = None, marker: Tensor | None = None, local_name: str = ""
+    ) -> None:
+        self.header = header  # The layer's entry in `_quantization_metadata`.
+        self.marker = marker  # The `scaled_fp8` tensor that covers the layer.
+        self.local_name = local_name  # The weight's name after that marker's prefix.
+
+
+class Opaque(WithSides):
+    """A weight in a scheme that we recognise but do not decode, so it must travel whole."""
+
+    def __init__(
+        self, codes: Tensor, scheme: str, sides: Mapping[str, Tensor], described: Described, label: str, leaf: str
+    ) -> None:
+        super().__init__(codes, scheme, sides, described)
+        self._label, self.leaf = label, leaf
+
+    def decoder(self) -> Callable[[int, int], Array]:
+        raise refusal(self._label, self.scheme)
+
+    def unpacked_as(self, dtype: DType, shape: Shape) -> Opaque:
+        """Show the shape of the weight, where each stored byte holds several values."""
+        self.dtype, self.shape = dtype, shape
+        return self
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.codes.read(start // self.dtype.block, stop // self.dtype.block)
