@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module
 from typing import TypeAlias, Unpack
 
+from weightsmith.codecs.folding import fold
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import BadFileError
 from weightsmith.core.locations import Location, PathLike, locate
@@ -49,7 +50,7 @@ def opened(source: Input, options: OpenOptions) -> Iterator[Checkpoint]:
 
 def open_leniently(path: PathLike, options: OpenOptions) -> Checkpoint:
     """As `open`, but a cut file or a missing shard is only a finding, so that what is there can be described."""
-    checkpoint = _read(locate(path), options)
+    checkpoint = fold(_read(locate(path), options))
     if architecture := options.get("architecture"):
         checkpoint = checkpoint.with_extras(architecture=architecture)
     return checkpoint
