@@ -1,6 +1,9 @@
 """Compiling with numba. Importing this module imports numba, so do it only where a kernel is about to run."""
 
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import TypeVar, cast
 
 import numba
@@ -27,7 +30,15 @@ def inlined(function: Function) -> Function:
     return register_jitable(error_model="numpy", forceinline=True)(function)
 
 
+@cache
+def _fingerprint() -> int:
+    """Of the helpers that are compiled into kernels. numba notices a change only in a kernel's own file."""
+    helpers = sorted(Path(__file__).with_name("blocks").glob("*.py"))
+    return zlib.crc32(b"".join(path.read_bytes() for path in helpers))
+
+
 def _compiled(function: Function, fastmath: bool | set[str]) -> Function:
+    function.__qualname__ += f"_{_fingerprint():08x}"  # The cache file is named after this.
     try:
         compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath, cache=True)(function)
     except RuntimeError:  # Neither place can be written to, as in a locked-down container.
