@@ -20,6 +20,9 @@ import transformers
 from safetensors.torch import save_file
 
 import weightsmith as ws
+from tests.files import bits
+from weightsmith.core.dtypes import BY_NAME
+from weightsmith.core.views import Computed
 
 
 def _unet(**settings):
@@ -182,6 +185,19 @@ def write(tensors, path, **metadata):
 def checkpoint(tensors):
     """Torch tensors of a dtype that numpy has, as a checkpoint in memory."""
     return ws.Checkpoint({key: ws.InMemory(value.numpy()) for key, value in tensors.items()})
+
+
+def hollow(header):
+    """A checkpoint of any size with the dtypes and shapes of a header, and no data."""
+    return ws.Checkpoint({key: Computed(BY_NAME[e["dtype"]], tuple(e["shape"]), None) for key, e in header.items()})
+
+
+def assert_same(found, expected):
+    """Require the same names, dtypes, shapes and bits of two dicts of torch tensors."""
+    assert sorted(found) == sorted(expected)
+    for key, ours in found.items():
+        theirs = expected[key]
+        assert (ours.dtype, ours.shape, bits(ours)) == (theirs.dtype, theirs.shape, bits(theirs)), key
 
 
 def _in_original_layout(tensors, dtype):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from weightsmith.adapters.burn.record import as_pytorch
 from weightsmith.adapters.placing import Place, in_own_file, in_whole_model, placed, reachable
 from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity, Part
@@ -29,6 +30,7 @@ class Layout(Adapter):
             raise UsageError(f"Unknown layout {layout!r}. Choose from: {', '.join(LAYOUTS)}.")
 
     def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+        checkpoint = as_pytorch(checkpoint)
         identity = identify(checkpoint)
         if reason := obstacle(identity):
             raise RefusedError(f"{checkpoint.origin.path or 'The model'}: {reason}")

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, overload
 
+from weightsmith.adapters.burn.record import as_pytorch
 from weightsmith.adapters.recipes import follow, new_names, steps_taken
 from weightsmith.architectures.canonical import canonical_plan
 from weightsmith.architectures.header import Source
@@ -87,6 +88,7 @@ def normalize(source: Source, architecture: str | None = None) -> Normalized | N
     What no table knows keeps its own name, less a wrapper such as `model.diffusion_model.`.
     """
     if isinstance(source, Checkpoint):
+        source = as_pytorch(source)
         return Normalized(source, identify(source, architecture))
     return NormalizedHeader(source, identify(source, architecture))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from weightsmith.adapters.burn.record import as_pytorch
 from weightsmith.adapters.placing import Place, placed
 from weightsmith.architectures.components import parse_component
 from weightsmith.architectures.identify import identify
@@ -36,6 +37,7 @@ class Keep(_Selection):
     """
 
     def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+        checkpoint = as_pytorch(checkpoint)
         identity = identify(checkpoint)
         wanted: set[str] = set()
         for word in self.components:
@@ -55,6 +57,7 @@ class Drop(_Selection):
     """Drop these components, which are named as for `Keep`."""
 
     def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+        checkpoint = as_pytorch(checkpoint)
         identity = identify(checkpoint)
         named = {word: _named(word, identity) for word in self.components}
         dropped = {name: _what(name, identity) for names in named.values() for name in names}

@@ -32,8 +32,9 @@ def steps_taken(plan: Plan, sources: Mapping[str, Tensor], results: Mapping[str,
         for source in dict.fromkeys(rows.name for rows in recipe.sources):
             before, after = sources[source], results[name]
             if after is not before:
-                widened = f" and widened to {after.dtype}, to keep its values" if after.dtype != before.dtype else ""
-                steps[source] = _step(recipe) + widened
+                # What is still marked as quantised is widened, and reported, when it is written.
+                is_wider = after.dtype != before.dtype and not after.scheme
+                steps[source] = _step(recipe) + (f" and widened to {after.dtype}" if is_wider else "")
     return steps
 
 

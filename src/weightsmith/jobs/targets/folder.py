@@ -19,11 +19,11 @@ from weightsmith.core.writer import FilePlan
 from weightsmith.formats.folders import CONFIG, LEFTOVERS, PIPELINE_INDEX
 from weightsmith.formats.schedulers import FLAGS, SCHEDULER
 from weightsmith.jobs.options import Options
-from weightsmith.jobs.precision import with_precision
+from weightsmith.jobs.precision import with_dtypes
 from weightsmith.jobs.save import Planned
 from weightsmith.jobs.targets import parts
 from weightsmith.jobs.targets.folder_configs import carried_over, describe
-from weightsmith.jobs.targets.several import REST, grouped, plan_files
+from weightsmith.jobs.targets.several import REST, grouped, plan_file, plan_files
 
 _PEFT_CONFIG, _PEFT_PREFIX = "adapter_config.json", "base_model.model."
 
@@ -46,23 +46,22 @@ def plan(checkpoint: Checkpoint, path: Path, options: Options) -> Planned:
 
 
 def _plan_plain(checkpoint: Checkpoint, path: Path, options: Options) -> Planned:
+    checkpoint = with_dtypes(checkpoint, options, "safetensors")
     configs = checkpoint.origin.extras.get("configs", {})
-    checkpoint = with_precision(checkpoint, options, "safetensors")
     if CONFIG in configs:
-        documents, stem = {CONFIG: carried_over(configs[CONFIG], checkpoint)}, _stem(configs[CONFIG])
+        documents, stem = {CONFIG: carried_over(configs[CONFIG])}, _stem(configs[CONFIG])
     elif _PEFT_CONFIG in configs and all(name.startswith(_PEFT_PREFIX) for name in checkpoint):
         documents, stem = {_PEFT_CONFIG: configs[_PEFT_CONFIG]}, "adapter_model"
     else:
         documents, stem = {}, "pytorch_lora_weights" if identify(checkpoint).kind == "lora" else "model"
         checkpoint = checkpoint.derive(notes=("The folder holds the weights under their own names, and no config.",))
-    whole = Checkpoint({f"{stem}.{name}": t for name, t in checkpoint.items()}, checkpoint.metadata, checkpoint.origin)
-    planned = plan_files(whole, {stem: path / f"{stem}.safetensors"}, options)
-    return Planned(checkpoint, [*planned.files, *_json_files(documents, path)], planned.outdated)
+    planned = plan_file(checkpoint, path / f"{stem}.safetensors", options)
+    return planned._replace(files=[*planned.files, *_json_files(documents, path)])
 
 
 def _plan_pipeline(checkpoint: Checkpoint, path: Path, options: Options) -> Planned:
     checkpoint, identity = _under_subfolders(checkpoint)
-    checkpoint = with_precision(checkpoint, {**options, "app": options.get("app") or "diffusers"}, "safetensors")
+    checkpoint = with_dtypes(checkpoint, options, "diffusers")
     networks = grouped(checkpoint, _subfolders(checkpoint, identity))
     rest = networks.pop(REST, Checkpoint({}))
     documents, notes = describe(checkpoint, networks, identity)

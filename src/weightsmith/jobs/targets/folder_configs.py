@@ -16,7 +16,6 @@ from weightsmith.formats.folders import CONFIG, PIPELINE_INDEX
 from weightsmith.formats.schedulers import SCHEDULER
 
 _V_SPREAD = 0.09
-_TORCH_DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
 def describe(
@@ -31,7 +30,7 @@ def describe(
         file = f"{name}/{CONFIG}"
         made = config_of(name, {key: tensor.shape for key, tensor in network.items()}, identity)
         if file in own:
-            documents[file] = carried_over(own[file], network, made)
+            documents[file] = carried_over(own[file], made)
         elif made is not None:
             documents[file] = made | (schedulers.vae_settings(model) if name == "vae" else {})
             notes += _untold(f"{name}.{next(iter(network))}", identity)
@@ -50,14 +49,9 @@ def describe(
     return documents, tuple(notes)
 
 
-def carried_over(config: Config, network: Checkpoint, made: Config | None = None) -> Config:
-    """A source's config, less what the job has made untrue."""
+def carried_over(config: Config, made: Config | None = None) -> Config:
+    """A source's config, less the path on its maker's machine."""
     config = {key: value for key, value in config.items() if key != "_name_or_path"}
-    if not any(tensor.scheme or tensor.dtype.size == 1 for tensor in network.values()):
-        config.pop("quantization_config", None)
-    # transformers loads the weights in the dtype that the config names.
-    if network and (dtype := _TORCH_DTYPES.get(str(max(network.values(), key=lambda tensor: tensor.size).dtype))):
-        config |= {key: dtype for key in ("dtype", "torch_dtype") if key in config}
     # An inpainting merge or a control LoRA widens the input, which the output then no longer follows.
     if made and "in_channels" in made and config.get("in_channels", made["in_channels"]) != made["in_channels"]:
         config |= {key: made[key] for key in ("in_channels", "out_channels") if key in made}

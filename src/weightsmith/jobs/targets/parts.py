@@ -13,7 +13,7 @@ from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import RefusedError
 from weightsmith.formats.folders import LEFTOVERS
 from weightsmith.jobs.options import Options
-from weightsmith.jobs.precision import with_precision
+from weightsmith.jobs.precision import with_dtypes
 from weightsmith.jobs.save import Planned
 from weightsmith.jobs.targets.several import REST, plan_files
 
@@ -24,7 +24,7 @@ LAYOUT = "parts"
 def plan(checkpoint: Checkpoint, folder: Path, options: Options) -> Planned:
     model, stems = _by_file(checkpoint)
     paths = {stem: folder / f"{stem}.safetensors" for stem in stems} | {REST: folder / LEFTOVERS}
-    planned = plan_files(with_precision(model, options, "safetensors"), paths, options)
+    planned = plan_files(with_dtypes(model, options, "safetensors"), paths, options)
     final = {name: name.partition(".")[2] for name in model if name.partition(".")[0] in stems}
     return planned._replace(checkpoint=planned.checkpoint.derive(renamed=final))
 

@@ -6,10 +6,11 @@ import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from weightsmith.core.adapter import renamed
 from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.tensor import Tensor
 from weightsmith.core.writer import FilePlan
 from weightsmith.jobs.options import Options
+from weightsmith.jobs.precision import with_scales_described
 from weightsmith.jobs.save import Planned
 from weightsmith.jobs.targets import safetensors
 
@@ -19,30 +20,30 @@ REST = ""
 
 def grouped(checkpoint: Checkpoint, groups: Collection[str]) -> dict[str, Checkpoint]:
     """The tensors named `<group>.<name>` by group, without that prefix. Empty groups are left out."""
-    members: dict[str, dict[str, str]] = {}
-    for name in checkpoint:
-        group, _, local = name.partition(".")
-        group, local = (group, local) if group in groups else (REST, name)
-        members.setdefault(group, {})[name] = local
-    return {
-        group: renamed(
-            Checkpoint({name: checkpoint[name] for name in names}, checkpoint.metadata, checkpoint.origin),
-            names.__getitem__,
-        )
-        for group, names in members.items()
-    }
+    members: dict[str, dict[str, Tensor]] = {}
+    for name, tensor in checkpoint.items():
+        group, dot, local = name.partition(".")
+        group, local = (group, local) if dot and group and group in groups else (REST, name)
+        members.setdefault(group, {})[local] = tensor
+    return {group: Checkpoint(each, checkpoint.metadata, checkpoint.origin) for group, each in members.items()}
 
 
 def plan_files(checkpoint: Checkpoint, paths: Mapping[str, Path], options: Options) -> Planned:
-    """Plan each group of a checkpoint whose dtypes are settled into its file, or its shards."""
+    """Plan each group of a checkpoint whose dtypes are settled into its file."""
     files: list[FilePlan] = []
     outdated: list[Path] = []
     for group, members in grouped(checkpoint, paths).items():
-        # With a limit, even one that nothing reaches, the shards of an earlier output count as outdated.
-        limit = options.get("max_shard_size") if group != REST else None
-        each: Options = {**options, "max_shard_size": sys.maxsize if limit is None else limit}
-        planned = safetensors.plan_as_it_is(members, paths[group], each)
+        planned = plan_file(members, paths[group], {**options, "max_shard_size": None} if group == REST else options)
         files += planned.files
         outdated += planned.outdated
-        checkpoint = checkpoint.derive(notes=planned.checkpoint.account.notes)
+        account = planned.checkpoint.account
+        checkpoint = checkpoint.derive(changed=account.changed, dropped=account.dropped, notes=account.notes)
     return Planned(checkpoint, files, outdated)
+
+
+def plan_file(checkpoint: Checkpoint, path: Path, options: Options) -> Planned:
+    """Plan one file of a folder, or its shards, in the place of whatever an earlier output had under that name."""
+    limit = options.get("max_shard_size")
+    # With a limit, even one that nothing reaches, earlier shards count as outdated.
+    limited: Options = {**options, "max_shard_size": sys.maxsize if limit is None else limit}
+    return safetensors.plan_as_it_is(with_scales_described(checkpoint, options), path, limited)
