@@ -23,10 +23,12 @@ def canonical_prefix(component: str, name: str) -> str:
 def part_prefixes(identity: Identity) -> dict[Part, str]:
     """The canonical prefix of each part. A second network of one name, such as an expert, keeps its own."""
     prefixes: dict[Part, str] = {}
+    taken: set[str] = set()
     for part in identity.parts:
         prefix = canonical_prefix(part.component, part.name)
-        second = prefix in prefixes.values() and part.prefix not in ("", "first_stage_model.", *WRAPPERS)
+        second = prefix in taken and part.prefix not in ("", "first_stage_model.", *WRAPPERS)
         prefixes[part] = part.prefix if second else prefix
+        taken.add(prefix)
     return prefixes
 
 

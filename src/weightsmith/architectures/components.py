@@ -4,7 +4,7 @@ from functools import cache
 
 from weightsmith.architectures.lora_keys import split_lora_key, split_module
 from weightsmith.architectures.names import split_leaf, split_numbers
-from weightsmith.architectures.prefixes import component_hint, strip_wrapper
+from weightsmith.architectures.prefixes import WRAPPERS, component_hint, strip_wrapper
 from weightsmith.architectures.registry import networks, squeeze
 from weightsmith.architectures.schema import COMPONENTS
 from weightsmith.architectures.special import loose_kind
@@ -26,7 +26,7 @@ _NICKNAMES = {
 
 def parse_component(text: str) -> str:
     """Turn a typed name (`UNet`, `te`, `clip-l`) into a component, or into the name of one encoder."""
-    encoders = sorted({n.name for n in networks() if n.kind.endswith("_encoder")} - set(COMPONENTS))
+    encoders = _text_encoders()
     known = {squeeze(name): name for name in (*encoders, *COMPONENTS)} | _NICKNAMES
     if squeeze(text) not in known:
         raise UsageError(
@@ -43,6 +43,8 @@ def categorize_key(name: str) -> str:
         return "other"
     if hint := component_hint(name):
         return hint.component
+    if name.partition(".")[0] in ("clip", *_text_encoders()):
+        return "text_encoder"
     key = split_lora_key(name)
     module = split_module(key.module if key else name)
     if module.component != "denoiser" or module.flat:
@@ -54,6 +56,11 @@ def categorize_key(name: str) -> str:
         return next(iter(components))
     adapted = key is not None and key.algorithm is not None
     return "denoiser" if "denoiser" in components or adapted or name.startswith("transformer.") else "other"
+
+
+@cache
+def _text_encoders() -> list[str]:
+    return sorted({network.name for network in networks() if network.kind == "text_encoder"})
 
 
 def _longest_stem(path: str) -> tuple[int, set[str]]:
@@ -73,6 +80,7 @@ def _stems() -> dict[str, set[str]]:
             continue
         for pattern in network.table.patterns:
             segments = pattern.lower().split(".")
-            for count in range(1 + (segments[0] == "#"), len(segments) + 1):
+            vague = segments[0] == "#" or segments[0] + "." in WRAPPERS
+            for count in range(1 + vague, len(segments) + 1):
                 stems.setdefault(".".join(segments[:count]), set()).add(network.component)
     return stems

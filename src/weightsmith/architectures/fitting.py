@@ -130,7 +130,7 @@ class _Reading(NamedTuple):
     signs: tuple[str, ...]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1 << 10)
 def fit_networks(users: tuple[Network, ...], sightings: tuple[Sighting, ...]) -> list[Fit]:
     """Judge every variant of some networks that share a table."""
     reading = _read(users[0].table, sightings)
@@ -150,7 +150,7 @@ def _read(table: Table, sightings: tuple[Sighting, ...]) -> _Reading:
             if dims[1:2] != (0,):  # a stray counter or vector is no layer
                 strangers.add((split_numbers(path)[0], path.rpartition(".")[2]))
             continue
-        row = match.row
+        row, dims = match.row, _comparable(match.row, dims)
         rows.add(row)
         if table.is_sign(match):
             signs.append(path)
@@ -158,6 +158,15 @@ def _read(table: Table, sightings: tuple[Sighting, ...]) -> _Reading:
         question = _Question(row.shape, row.conditions, row.flags.get("at"), match.span, indices, dims)
         asked[question] = match, dims, weight / total + asked.get(question, (match, dims, 0.0))[2]
     return _Reading(naming, list(asked.values()), frozenset(rows), len(strangers), tuple(signs))
+
+
+def _comparable(row: Row, dims: Dims) -> Dims:
+    """Undo the two ways in which files bend a layer's shape."""
+    if row.kind == "conv" and len(dims) == 2 and (dims[1] or 1) % 9 == 0:
+        return dims[0], None  # LoHa and LoKr may fold a 3 x 3 kernel into the columns
+    if row.kind == "parameter" and len(row.shape) == 2 and dims[1:2] == (0,):
+        return 1, dims[0]  # an embedding of one vector may lack its first axis
+    return dims
 
 
 def _fit(network: Network, variant: int, reading: _Reading) -> Fit:

@@ -28,13 +28,15 @@ class Header(NamedTuple):
 
 
 def read_header(source: Source) -> Header:
+    if isinstance(source, Checkpoint):
+        tensors: dict[str, Shape | None] = {name: tensor.shape for name, tensor in source.items()}
+        return Header(tensors, source, source.metadata, source.origin.extras.get("architecture"))
     if not isinstance(source, Mapping):
         names = [source] if isinstance(source, str) else source
         return Header({name: None for name in names if name != _METADATA}, {}, {})
     shapes = {name: _shape(value) for name, value in source.items() if name != _METADATA}
-    metadata = getattr(source, "metadata", None) or source.get(_METADATA)
-    stated = source.origin.extras.get("architecture") if isinstance(source, Checkpoint) else None
-    return Header(shapes, source, metadata if isinstance(metadata, Mapping) else {}, stated)
+    metadata = source.get(_METADATA)
+    return Header(shapes, source, metadata if isinstance(metadata, Mapping) else {})
 
 
 def _shape(value: Any) -> Shape | None:

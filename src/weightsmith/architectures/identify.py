@@ -1,7 +1,5 @@
 """What a file is, from its names, shapes and metadata."""
 
-from functools import lru_cache
-
 from weightsmith.architectures.claims import read_claims, weigh_claims
 from weightsmith.architectures.header import Header, Source, read_header
 from weightsmith.architectures.identity import Identity
@@ -13,6 +11,10 @@ from weightsmith.architectures.names import group_by_pattern
 from weightsmith.architectures.regions import Survey, survey
 from weightsmith.architectures.registry import get_family
 from weightsmith.architectures.schema import Family
+
+# Files from one trainer have the same names, so a collection needs few surveys. These bound their memory.
+_REMEMBERED_SURVEYS, _REMEMBERED_NAMES = 256, 200_000
+_surveys: dict[tuple[str, ...], Survey | LoraSurvey] = {}
 
 
 def identify(source: Source, architecture: str | None = None) -> Identity:
@@ -34,17 +36,26 @@ def identify(source: Source, architecture: str | None = None) -> Identity:
 
 
 def _identify(header: Header, claimed: tuple[str, ...], forced: Family | None) -> Identity:
-    found = _survey(tuple(header.shapes))
+    found = _remembered_survey(tuple(header.shapes))
     if isinstance(found, LoraSurvey):
         return identify_lora(header.shapes, found, claimed, forced)
     return identify_model(header, found, claimed, forced)
 
 
-@lru_cache(maxsize=64)
+def _remembered_survey(names: tuple[str, ...]) -> Survey | LoraSurvey:
+    found = _surveys.get(names)
+    if found is None:
+        if len(_surveys) >= _REMEMBERED_SURVEYS or sum(map(len, [names, *_surveys])) > _REMEMBERED_NAMES:
+            _surveys.clear()
+        found = _surveys[names] = _survey(names)
+    return found
+
+
 def _survey(names: tuple[str, ...]) -> Survey | LoraSurvey:
-    """The work that depends on names alone, which files from one trainer have in common."""
+    """The work that depends on names alone."""
     alike = group_by_pattern(names)
     patching = sum(len(group) for group in alike if is_lora_key(group[0]))
     # A FaceID adapter consists mostly of LoRA factors, and so may a model saved with its PEFT wrappers on.
     model = any(group[0].startswith("image_proj.") or ".base_layer." in group[0] for group in alike)
-    return LoraSurvey(alike) if patching and 2 * patching >= len(names) and not model else survey(alike)
+    is_lora = patching and 2 * patching >= len(names) and not model
+    return LoraSurvey(names, alike) if is_lora else survey(names, alike)

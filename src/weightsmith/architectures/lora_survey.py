@@ -12,7 +12,7 @@ from weightsmith.architectures.lora_keys import (
     split_lora_key,
     split_module,
 )
-from weightsmith.architectures.names import Group, group_by_module, split_numbers
+from weightsmith.architectures.names import Group, group_by_module, in_order, names_of, split_numbers
 from weightsmith.architectures.registry import families
 from weightsmith.architectures.schema import Family
 
@@ -40,11 +40,11 @@ class Patch(NamedTuple):
 class LoraSurvey:
     """All that a LoRA's names say. LoRAs from one trainer share it, whatever their ranks."""
 
-    def __init__(self, alike: Sequence[list[str]]) -> None:
+    def __init__(self, stored: Sequence[str], alike: Sequence[list[str]]) -> None:
         keys = [(names, split_lora_key(names[0])) for names in alike]
         self.unknown = tuple(name for names, key in keys if key is None for name in names)
         groups = group_by_module([names for names, key in keys if key], _split_suffix)
-        self.patches = _patches(groups)
+        self.patches = _patches(groups, stored)
         found = {key.algorithm for _, key in keys if key and key.algorithm}
         refused = sorted(found - SUPPORTED_ALGORITHMS)
         self.algorithm = next(iter(refused or [name for name in _ALGORITHM_ORDER if name in found]), None)
@@ -59,14 +59,16 @@ def _split_suffix(name: str) -> tuple[str, str]:
     return key.module, name[len(key.module) :]
 
 
-def _patches(groups: Sequence[Group]) -> tuple[Patch, ...]:
+def _patches(groups: Sequence[Group], stored: Sequence[str]) -> tuple[Patch, ...]:
     sorted_groups: dict[tuple[str, str], list[Group]] = {}
     for group in groups:
         module = split_module(group.samples[0])
         encoder = module.prefix if module.component == "text_encoder" else ""
         sorted_groups.setdefault((module.component, encoder), []).append(group)
     patches = []
-    for (component, _), members in sorted(sorted_groups.items()):
+    lots = sorted(sorted_groups.items())
+    ordered = in_order([names_of(members) for _, members in lots], stored)
+    for ((component, _), members), names in zip(lots, ordered, strict=True):
         modules = [(group, name, split_module(name)) for group in members for name in group.samples]
         outer = _outer_prefix([module for _, _, module in modules]) if component == "denoiser" else ""
         samples = tuple(
@@ -79,7 +81,7 @@ def _patches(groups: Sequence[Group]) -> tuple[Patch, ...]:
             for group, name, module in modules
         )
         prefix = split_module(max(members, key=lambda group: len(group.names)).samples[0]).prefix + outer
-        patches.append(Patch(component, prefix, tuple(n for group in members for n in group.names), samples))
+        patches.append(Patch(component, prefix, names, samples))
     return tuple(patches)
 
 

@@ -1,8 +1,9 @@
 """How a tensor name comes apart: module and leaf, pattern and numbers."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
@@ -49,6 +50,19 @@ class Group(NamedTuple):
     leaves: tuple[str, ...]
 
 
+def in_order(lots: Sequence[Iterable[str]], stored: Iterable[str]) -> list[tuple[str, ...]]:
+    """Put each lot of names into the order in which the file stores them."""
+    ordered: list[list[str]] = [[] for _ in lots]
+    homes = {name: home for lot, home in zip(lots, ordered, strict=True) for name in lot}
+    for name in filter(homes.__contains__, stored if homes else ()):
+        homes[name].append(name)
+    return list(map(tuple, ordered))
+
+
+def names_of(groups: Iterable[Group]) -> Iterator[str]:
+    return chain.from_iterable(group.names for group in groups)
+
+
 def group_by_pattern(names: Sequence[str]) -> list[list[str]]:
     """Sort names into lists that differ only in their indices."""
     # One substitution over all the names is several times faster than one for each.
@@ -74,6 +88,6 @@ def group_by_module(alike: Sequence[list[str]], split: Callable[[str], tuple[str
         if len(ordered) > 3 * _SAMPLES:
             ordered = ordered[:_SAMPLES] + ordered[-_SAMPLES:]
         samples = tuple(name[: len(name) - len(leaf)] for name in ordered)
-        everything = tuple(name for _, names in members for name in names)
+        everything = tuple(chain.from_iterable(names for _, names in members))
         groups.append(Group(pattern, everything, samples, tuple(leaf for leaf, _ in members)))
     return groups

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from weightsmith.architectures.names import Group, group_by_module, split_leaf
+from weightsmith.architectures.names import Group, group_by_module, in_order, names_of, split_leaf
 from weightsmith.architectures.prefixes import Hint, component_hint
 from weightsmith.architectures.registry import tables
 from weightsmith.architectures.special import loose_kind
@@ -22,19 +22,17 @@ class Region(NamedTuple):
     groups: list[Group]
     tables: list[Table]
     hint: Hint | None
-
-    @property
-    def names(self) -> list[str]:
-        return [name for group in self.groups for name in group.names]
+    names: tuple[str, ...] = ()
+    """In the file's order."""
 
 
 class Survey(NamedTuple):
     regions: list[Region]
-    rest: dict[str, list[str]]
+    rest: dict[str, tuple[str, ...]]
 
 
-def survey(alike: Sequence[list[str]]) -> Survey:
-    """Divide a file, given as the lists of `group_by_pattern`."""
+def survey(stored: Sequence[str], alike: Sequence[list[str]]) -> Survey:
+    """Divide a file, given as its names and as the lists of `group_by_pattern`."""
     rest: dict[str, list[str]] = {"ema": [], "schedules": [], "markers": [], "unknown": []}
     weights = []
     for names in alike:
@@ -64,7 +62,11 @@ def survey(alike: Sequence[list[str]]) -> Survey:
             owner.groups.append(group)
         else:
             rest["unknown"] += group.names
-    return Survey(regions, rest)
+    ordered = in_order([names_of(region.groups) for region in regions], stored)
+    return Survey(
+        [region._replace(names=names) for region, names in zip(regions, ordered, strict=True)],
+        dict(zip(rest, in_order(list(rest.values()), stored), strict=True)),
+    )
 
 
 def _enclosing(regions: list[Region], name: str) -> Region | None:

@@ -3,7 +3,7 @@
 from weightsmith.architectures.schema import Network, variant
 from weightsmith.architectures.table import Table
 
-# UMT5 and Pile-T5 have a position bias in every block, T5 in the first alone.
+# UMT5 and Pile-T5 have a position bias in every block, T5 in the first alone. No app reads the decoder.
 _TABLE = Table(
     "transformers llama.cpp wan",
     """
@@ -12,7 +12,7 @@ _TABLE = Table(
         0.SelfAttention.[q,k,v]   | attn_[q,k,v] | attn.[q,k,v] | linear inner,w [,,value]
         0.SelfAttention.o         | attn_o       | attn.o       | linear w,inner
         0.layer_norm              | attn_norm    | norm1        | rms_norm w
-        1.DenseReluDense.wi_0     | ffn_gate     | ffn.gate.0   | linear m,w
+        1.DenseReluDense.wi_0     | ffn_gate     | ffn.gate.0   | linear m,w optional
         1.DenseReluDense.wi_1 / 1.DenseReluDense.wi | ffn_up | ffn.fc1 | linear m,w
         1.DenseReluDense.wo       | ffn_down     | ffn.fc2      | linear w,m ffn_out
         1.layer_norm              | ffn_norm     | norm2        | rms_norm w
@@ -21,6 +21,16 @@ _TABLE = Table(
     encoder.block.{layer}.layer | enc.blk.{layer} | blocks.{layer} | if=biased
         @bias
     encoder.final_layer_norm | enc.output_norm | norm | rms_norm w
+    lm_head | - | - | linear ?,w optional
+    decoder | - | - | optional
+        embed_tokens     | embedding ?,w
+        final_layer_norm | rms_norm w
+        block.{decoder}.layer
+            [0.Self,1.EncDec]Attention
+                [q,k,v,o]               | linear ?
+                relative_attention_bias | embedding ?
+            [0,1,2].layer_norm          | rms_norm w
+            2.DenseReluDense.[wi,wi_0,wi_1,wo] | linear ?
     """,
     signs="SelfAttention DenseReluDense enc pos_embedding gate",
     bias="0.SelfAttention.relative_attention_bias | attn_rel_b | pos_embedding.embedding | embedding ?",
