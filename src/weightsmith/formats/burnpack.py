@@ -135,12 +135,12 @@ def _spans(path: str, index: Index) -> list[tuple[int, int]]:
 def _data_start(source: Source, index: Index, spans: list[tuple[int, int]], index_end: int) -> int:
     """Burn 0.19 puts the data straight after the map and later releases align it, under one version number."""
     aligned, length = _aligned(index_end), spans[-1][1] if spans else 0
-    if source.size == aligned + length:
-        return aligned
-    # The length alone could mislead from here on: the file may be cut, or have bytes after its end.
+    # The length alone could mislead: the file may be cut, or have bytes after its end.
     if any(end != begin for (_, end), (begin, _) in itertools.pairwise(spans)):
         return aligned
     gap = source.read(index_end, min(aligned, source.size) - index_end)
+    if source.size == aligned + length and not any(gap):
+        return aligned
     if any(gap) or any(begin % _ALIGNMENT for begin, _ in spans):
         return index_end
     if index.metadata.get("producer") == "burn" and "version" in index.metadata:

@@ -15,17 +15,26 @@ if TYPE_CHECKING:
 
 LAYOUTS = ("original", "diffusers", "burn")
 
+_NOTES = {
+    "burn": "The weights are in Burn's layout: load them without PyTorchToBurnAdapter.",
+    "pytorch": "The weights are in PyTorch's layout.",
+}
+
 
 def for_output(checkpoint: Checkpoint, target: str, options: Options) -> Checkpoint:
     """Unless a layout was asked for, Burnpack gets Burn's and every other container PyTorch's."""
-    record, layout, usual = record_of(checkpoint), layout_of(checkpoint), _usual_layout(target)
-    if record and record.asked:
-        if record.layout == "burn" and target not in ("burnpack", "safetensors"):
-            raise RefusedError("Burn reads its layout from .bpk and .safetensors files only. Give one of those.")
-    elif (layout or "pytorch") != usual:
-        return _converted(checkpoint, usual, options, asked=False)
-    # The tensors may have been renamed since the record was made.
-    return with_record(checkpoint, record) if record else checkpoint
+    record = record_of(checkpoint)
+    wanted = (record.asked if record else None) or _usual_layout(target)
+    if wanted == "burn" and target not in ("burnpack", "safetensors"):
+        raise RefusedError("Burn reads its layout from .bpk and .safetensors files only. Give one of those.")
+    if (layout_of(checkpoint) or "pytorch") != wanted:
+        checkpoint = _converted(checkpoint, wanted, options, asked=False)
+    elif record:
+        # The tensors may have been renamed since the record was made.
+        checkpoint = with_record(checkpoint, record)
+    elif target != "burnpack":
+        return checkpoint
+    return checkpoint.derive(notes=(_NOTES[wanted],))
 
 
 def arranged(
@@ -48,7 +57,7 @@ def arranged(
     asked: Framework | None = "burn" if layout == "burn" else "pytorch" if layout else None
     if template is not None:
         checkpoint = _fitted(checkpoint, template, asked or _usual_layout(target), options, allow_partial)
-    if asked is None or (asked == "pytorch" == _usual_layout(target)):
+    if asked is None or (asked == "pytorch" == _usual_layout(target) and record_of(checkpoint) is None):
         return checkpoint
     return _converted(checkpoint, asked, options, asked=True)
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
 from typing import TypeAlias, Unpack
 
+from weightsmith.adapters.burn.record import as_pytorch
 from weightsmith.codecs.folding import fold
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import BadFileError
@@ -39,13 +40,10 @@ def _usable(checkpoint: Checkpoint) -> Checkpoint:
 
 
 @contextmanager
-def opened(source: Input, options: OpenOptions) -> Iterator[Checkpoint]:
-    """A job's input. A checkpoint that the caller opened is the caller's to close."""
-    if isinstance(source, Checkpoint):
-        yield source
-    else:
-        with open(source, **options) as checkpoint:
-            yield checkpoint
+def opened(source: Input, options: OpenOptions, *, keep_layout: bool = False) -> Iterator[Checkpoint]:
+    """A job's input, in PyTorch's layout even if it is from Burn. The caller closes a checkpoint that it opened."""
+    with nullcontext(source) if isinstance(source, Checkpoint) else open(source, **options) as checkpoint:
+        yield checkpoint if keep_layout else as_pytorch(checkpoint, options.get("module_kinds", ()))
 
 
 def open_leniently(path: PathLike, options: OpenOptions) -> Checkpoint:

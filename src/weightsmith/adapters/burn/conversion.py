@@ -26,7 +26,6 @@ from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import RefusedError
 from weightsmith.core.tensor import Tensor
 
-TITLES: dict[Framework, str] = {"pytorch": "PyTorch", "burn": "Burn"}
 _COUNTER = "num_batches_tracked"
 
 
@@ -84,18 +83,19 @@ def converted(checkpoint: Checkpoint, target: Framework, module_kinds: KindRules
             f"{path} was written by Burn, which does not record whether in its own layout or in PyTorch's, and the "
             f"shapes do not show it. State it with `weightsmith meta set FILE {LAYOUT}=burn --in-place` (or =pytorch)."
         )
+    record = record_of(checkpoint) or Record(layout)
+    chosen = target if asked else record.asked
     if layout == target:
-        record = (record_of(checkpoint) or Record(target))._replace(asked=asked)
-        return with_record(checkpoint, record).derive(notes=(f"The weights had {TITLES[target]}'s layout already.",))
+        return with_record(checkpoint, record._replace(asked=chosen))
     survey = Survey(checkpoint, layout, module_kinds)
     # After an earlier conversion, the rules may speak of names that are gone.
-    if (idle := survey.rules.idle()) and not (survey.record.kinds and "framework" in checkpoint.origin.extras):
+    if (idle := survey.rules.idle()) and not (record.kinds and "framework" in checkpoint.origin.extras):
         raise RefusedError(
             f"{path}: --module-kind {idle[0]} fits nothing. The pattern must match the whole path of a module, "
             "or the name of its weight, and that weight must have a shape that the kind can have."
         )
     survey.refuse_doubts()
-    return _Plan(survey, target).carry_out(asked)
+    return _Plan(survey, target).carry_out(chosen)
 
 
 class _Move(NamedTuple):
@@ -116,7 +116,7 @@ class _Plan:
         moves += [move for path in survey.verdicts for move in self._of_module(survey.modules[path])]
         self._moves = {source: move for move in moves for source in move.sources}
 
-    def carry_out(self, asked: bool) -> Checkpoint:
+    def carry_out(self, asked: Framework | None) -> Checkpoint:
         checkpoint = self._checkpoint
         tensors: dict[str, Tensor] = {}
         renamed: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ from weightsmith.core.errors import RefusedError
 _TELLING_LEAVES = {"weight", "gamma", "alpha", "running_mean"}
 """A module with none of these is the same in both frameworks, whatever it is."""
 _MOST_LISTED = 20
+_MOST_RULES = 100
 
 
 class Survey:
@@ -145,9 +147,10 @@ class Survey:
         groups = defaultdict(list)
         for module in self.doubts:
             path = re.sub(r"[*?\[]", r"[\g<0>]", module.path or "weight")
-            groups[re.sub(r"(?<=\.)\d+(?=\.)", "*", path), _choices(module)[0]].append(path)
-        for (pattern, kind), paths in groups.items():
-            is_safe = len(paths) > 1 and not any(map(matcher(pattern), self.verdicts))
+            groups[re.sub(r"(?<=\.)\d+(?![^.])", "*", path), _choices(module)[0]].append(path)
+        for (pattern, kind), paths in itertools.islice(groups.items(), _MOST_RULES):
+            settled = (path for path in self.verdicts if self.modules[path].could_be(kind, self.layout))
+            is_safe = len(paths) > 1 and not any(map(matcher(pattern), settled))
             yield from ((each, kind) for each in ([pattern] if is_safe else paths))
 
 
@@ -170,5 +173,5 @@ def _effect(kind: str) -> object:
 
 def _choices(module: Module) -> tuple[str, ...]:
     if len(module.shapes["weight"]) != 2:
-        return ("rms_norm", "prelu") if module.could_be("norm", "pytorch") else ("other",)
+        return ("prelu", "rms_norm") if module.could_be("norm", "pytorch") else ("other",)
     return "linear", "linear_as_is" if "bias" in module.shapes else "embedding"

@@ -20,7 +20,7 @@ _LINEAR = r"""
     (?!c_)\w*proj(ection)?(_?\d+|_in|_out|_mlp)? | to_(q|k|v|kv|qkv|out)(\.0)? | (fc|lin|linear|dense)(_\w+|\d+)?
     | \w+_(lin|linear|dense) | w?(q|k|v|o|kv|qkv) | query | key | value | query_key_value | w[123] | wi(_\d)?
     | (\w+_)?head | classifier | score | gate | router | embed_out | out | output
-    | (mlp|fc|ff|ffn|classifier|adaln_modulation)\.\d+ | lora[._](up|down|a|b)(\.\w+)?
+    | (mlp|fc|ff|ffn|classifier|adaln_modulation)\.\d+ | lora_(up|down|a|b)(\.\w+)? | \w*lora\w*\.(up|down)
 """
 _NORMS = {
     "rms_norm": r"\w*rms_?(norm)?\w*",

@@ -66,7 +66,8 @@ class Module(NamedTuple):
         renamed = BURN_LEAVES[kind]["weight"] in self.shapes
         if weight is None:
             return renamed or (kind in NORMS and "running_mean" in self.shapes)
-        return layout == "pytorch" and not renamed and self.shapes.get("bias", weight) == weight
+        is_elementwise = self.shapes["bias"] == weight if "bias" in self.shapes else len(weight) == 1
+        return layout == "pytorch" and not renamed and is_elementwise
 
 
 def dotted(*parts: str) -> str:
@@ -115,17 +116,17 @@ class Rules:
         pairs = list(listed.items() if isinstance(listed, Mapping) else map(_split_rule, listed))
         pairs.sort(key=lambda pair: len(re.sub(r"[*?]|\.weight$", "", pair[0])))
         self._rules = [(pattern, matcher(pattern), parse_kind(kind)) for pattern, kind in reversed(pairs)]
-        self._used: set[str] = set()
+        self._used: set[tuple[str, str]] = set()
 
     def kind_for(self, names: Collection[str], possible: Collection[str]) -> str | None:
         """The kind of the module that goes by these names: its path, and those of its tensors."""
         found = [rule for rule in self._rules if rule[2] in possible and any(map(rule[1], names))]
-        self._used.update(pattern for pattern, _, _ in found)
+        self._used.update((pattern, kind) for pattern, _, kind in found)
         return found[0][2] if found else None
 
     def idle(self) -> list[str]:
         """The rules that have applied to nothing so far."""
-        return [f"{pattern}={kind}" for pattern, _, kind in self._rules if pattern not in self._used]
+        return [f"{pattern}={kind}" for pattern, _, kind in self._rules if (pattern, kind) not in self._used]
 
 
 def _split_rule(rule: str) -> tuple[str, str]:

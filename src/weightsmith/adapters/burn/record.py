@@ -29,8 +29,8 @@ class Record(NamedTuple):
     kinds: Mapping[str, str] = {}
     pytorch_names: Mapping[str, str] = {}
     """For a Burn tensor whose PyTorch name did not end in the usual way, how it ended."""
-    asked: bool = False
-    """The user chose this layout, so the output's suffix does not."""
+    asked: Framework | None = None
+    """The layout that the user chose, which outweighs the output's suffix. A later step may work in the other."""
     renamed: Mapping[str, str] = {}
     """The renames that had been made when the names above were taken."""
 
