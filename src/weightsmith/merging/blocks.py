@@ -130,7 +130,7 @@ class BlockWeights:
 
 
 def _lists(identity: Identity) -> dict[int, tuple[str, ...]]:
-    names = [identity.family, *identity.also_fits] if identity.family else []
+    names = [identity.architecture, *identity.also_fits] if identity.architecture else []
     return {count: blocks for name in reversed(names) for count, blocks in get_family(name).block_lists.items()}
 
 

@@ -94,7 +94,7 @@ def add_difference(values: Sequence[Array], weights: Sequence[float], chunk: Chu
 def train_difference(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
     def damped(tuned: Array) -> Array:
         learnt, distance = tuned - chunk.base, np.abs(tuned - values[0])
-        return 1.8 * learnt * _ratio(distance, distance + np.abs(learnt))
+        return _ratio(1.8 * learnt * distance, distance + np.abs(learnt))
 
     return weighted_sum([values[0], *map(damped, values[1:])], weights, chunk)
 
@@ -102,7 +102,8 @@ def train_difference(values: Sequence[Array], weights: Sequence[float], chunk: C
 @merge_method("slerp", most=2)
 def slerp(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Array:
     """Turn from one whole tensor's direction to the other's, while the length moves in a straight line."""
-    if len(values) < 2 or not (all(weights) and sum(weights)):
+    total = math.fsum(weights)
+    if len(values) < 2 or not all(weights) or not total:
         return weighted_sum(values, weights, chunk)
     norms = chunk.norm(0), chunk.norm(1)
     cosine = chunk.dot(0, 1) / math.prod(norms) if 0 < math.prod(norms) < math.inf else -1
@@ -111,7 +112,7 @@ def slerp(values: Sequence[Array], weights: Sequence[float], chunk: Chunk) -> Ar
     turn = math.acos(min(cosine, 1)) / math.pi
     length = weights[0] * norms[0] + weights[1] * norms[1]
     # sin(t * angle) / sin(angle), in a form that holds at an angle of 0.
-    arcs = [t * float(np.sinc(t * turn) / np.sinc(turn)) for t in (weight / sum(weights) for weight in weights)]
+    arcs = [t * float(np.sinc(t * turn) / np.sinc(turn)) for t in (weight / total for weight in weights)]
     return weighted_sum(values, [arc * length / norm for arc, norm in zip(arcs, norms, strict=True)], chunk)
 
 

@@ -1,0 +1,35 @@
+"""`weightsmith diff`."""
+
+from __future__ import annotations
+
+import argparse
+
+from weightsmith.cli import comparison, options, output
+from weightsmith.jobs.documents import check_document
+from weightsmith.reports.diff import diff
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="the model that differences are measured against")
+    parser.add_argument("b", metavar="B", help="the other model; the exit code is 0 if it holds the same weights")
+    parser.add_argument("--html", metavar="FILE", help="also write a page with a heat map of blocks by layer")
+    parser.add_argument("--force", action="store_true", help="replace an existing page")
+    options.add_threads(parser)
+    examples = "diff model.safetensors model.gguf", "diff base.safetensors tuned.safetensors --html diff.html"
+    options.set_up(parser, run, *examples)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.html:
+        check_document(args.html, args.force)
+    with output.progress_bar("Comparing") as progress:
+        report = diff(args.a, args.b, threads=args.threads, progress=progress, **options.open_options(args))
+    if args.html:
+        comparison.write_html(report, args.html, args.force)
+    if args.json:
+        output.emit(report)
+    else:
+        comparison.show(report)
+        if args.html:
+            print(f"\nWrote {output.safe(args.html)}")
+    return 0 if report["same"] else 1
