@@ -9,6 +9,7 @@ from weightsmith.cli import output
 from weightsmith.cli.output import amount, count, safe
 from weightsmith.formats.metadata import opened
 from weightsmith.formats.triggers import BASE_KEYS, TAGS_KEY, TRIGGER_KEYS
+from weightsmith.merging import recipe
 from weightsmith.reports.training import LABELS
 
 Record: TypeAlias = Mapping[str, Any]
@@ -75,6 +76,8 @@ def _overview(record: Record) -> Rows:
     yield from _under("claims", [f"{base} ({where})" for where, base in record["claimed_base"].items()])
     if record["contradicted_claim"]:
         yield "but", f"the tensors contradict the claim of {record['contradicted_claim']}"
+    if record["recipe"]:
+        yield "recipe", _flat(recipe.describe_recipe(record["recipe"]), _LONG)
 
 
 def _parts(record: Record) -> Rows:
@@ -116,7 +119,8 @@ def _prompt(record: Record) -> Rows:
 
 
 def _other_metadata(record: Record) -> Rows:
-    shown = {*LABELS, *BASE_KEYS, *TRIGGER_KEYS, *([TAGS_KEY] if record["tags"] else [])}
+    shown = {*LABELS, *BASE_KEYS, *TRIGGER_KEYS}
+    shown |= {key for key, field in ((TAGS_KEY, "tags"), (recipe.KEY, "recipe")) if record[field]}
     rest = [(key, text) for key, text in record["metadata"].items() if key not in shown]
     yield from ((_flat(key, _SHORT), _flat(opened(text), _SHORT)) for key, text in rest[:_MOST_ROWS])
     if len(rest) > _MOST_ROWS:

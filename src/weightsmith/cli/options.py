@@ -41,6 +41,8 @@ def set_up(parser: argparse.ArgumentParser, run: Callable[[argparse.Namespace], 
     group.add_argument("--assume-dtype", metavar="DTYPE", help="the dtype of PyTorch storages of unknown class")
     group.add_argument("--variant", metavar="NAME", help="which files of a folder to read, such as fp16")
     group.add_argument("--architecture", metavar="NAME", help="the family, where the tensors leave it open")
+    kinds = "the kind of the modules that match, such as linear, for Burn's layout (repeatable)"
+    group.add_argument("--module-kind", action="append", default=[], metavar="PATTERN=KIND", help=kinds)
 
 
 def add_threads(parser: argparse._ActionsContainer) -> None:
@@ -57,10 +59,12 @@ def add_writing(parser: argparse.ArgumentParser, required: bool = True, app: boo
         help="f32, f16, bf16, fp8_e4m3, fp8_e5m2, fp8_scaled, int8, q8_0, q5_1, q5_0, q4_1, q4_0, q6_k, q5_k, q4_k, "
         "q3_k, q2_k, q5_k_m, q4_k_m or q4_k_s (default: each tensor keeps its own)",
     )
-    rules = "the dtype of the tensors that match, in place of --dtype; may be repeated"
+    rules = "the dtype of the tensors that match, in place of --dtype (repeatable)"
     group.add_argument("--rule", type=pair, action="append", default=[], metavar="PATTERN=DTYPE", help=rules)
     if app:
-        group.add_argument("--for", dest="app", metavar="APP", help="the program that must load the output")
+        group.add_argument(
+            "--for", dest="app", metavar="APP", help="comfyui, forge, sd.cpp or diffusers: who must load it"
+        )
     group.add_argument("--max-shard-size", metavar="SIZE", help="write shards of at most this size, such as 5GB")
     group.add_argument("--force", action="store_true", help="replace an existing output")
     group.add_argument("--dry-run", action="store_true", help="show what would be written, and write nothing")
@@ -81,6 +85,7 @@ def open_options(args: argparse.Namespace) -> OpenOptions:
         "assume_dtype": args.assume_dtype,
         "variant": args.variant,
         "architecture": args.architecture,
+        "module_kinds": args.module_kind,
     }
 
 

@@ -19,7 +19,7 @@ from weightsmith.core.errors import BadFileError, RefusedError
 from weightsmith.core.sources import Source
 from weightsmith.core.tensor import Array, Shape, Stored, Tensor
 from weightsmith.core.writer import FilePlan, Placed
-from weightsmith.formats.safetensors import _length_findings
+from weightsmith.formats.safetensors import length_findings
 
 DTYPES = {
     name: dtypes.BY_NAME[name]
@@ -97,7 +97,7 @@ def read(source: Source) -> Checkpoint:
     quantised = [name for name, entry in index.tensors.items() if _is_quantised(entry)]
     plain = {name: entry for name, entry in index.tensors.items() if not _is_quantised(entry)}
     tensors = {name: _tensor(source, name, entry, start) for name, entry in plain.items()}
-    findings = _length_findings(source, start + spans[-1][1]) if spans else []
+    findings = length_findings(source, start + spans[-1][1]) if spans else []
     if quantised:
         problem = f"{quantised[0]} is quantised by Burn (QFloat), which weightsmith cannot decode"
         findings.append(Finding("dtype", problem, "Save the model from Burn unquantised.", "fatal", quantised[0]))

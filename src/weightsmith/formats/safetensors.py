@@ -45,7 +45,7 @@ def read(source: Source) -> Checkpoint:
     start = 8 + length
     tensors, end = _tensors(source, entries, start)
     metadata = {key: text if isinstance(text, str) else json.dumps(text) for key, text in stored_metadata.items()}
-    findings = _length_findings(source, start + end)
+    findings = length_findings(source, start + end)
     repair = "Other programs refuse such a file. `weightsmith convert` writes a copy that they accept."
     if metadata != stored_metadata:
         findings.append(Finding("metadata", "some metadata values are not strings", repair))
@@ -106,7 +106,8 @@ def _tensors(source: Source, entries: Mapping[str, _Entry], start: int) -> tuple
     return tensors, end
 
 
-def _length_findings(source: Source, expected: int) -> list[Finding]:
+def length_findings(source: Source, expected: int) -> list[Finding]:
+    """What to say of a file that is shorter or longer than its header says."""
     try:
         source.require(expected)
     except BadFileError as error:
@@ -137,8 +138,11 @@ def plan(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str],
             raise RefusedError(f"safetensors cannot hold {name} ({tensor.dtype}). Leave it out with --exclude.")
         fields[name] = _Entry(tensor.dtype.name, tuple(map(int, tensor.shape)), (int(span[0]), int(span[1])))
     header = _encode(path, fields)
-    placed = [Placed(name, tensors[name], len(header) + offset) for name, offset in zip(names, offsets, strict=False)]
-    return FilePlan(path, header, placed)
+    starts = dict(zip(names, offsets, strict=False))
+    # They are written in the order given, so that a weight and its scale are computed from one reading.
+    return FilePlan(
+        path, header, [Placed(name, tensor, len(header) + starts[name]) for name, tensor in tensors.items()]
+    )
 
 
 def plan_copy(checkpoint: Checkpoint, path: Path) -> FilePlan:

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Unpack
 
+from weightsmith.adapters.burn import record
 from weightsmith.core import staging, writer
 from weightsmith.core.errors import RefusedError, UsageError
 from weightsmith.core.locations import PathLike, is_url, local_path
@@ -22,8 +23,15 @@ LOADING_KEYS = (
     "lora_adapter_metadata",
     "modelspec.prediction_type",
     "general.architecture",
+    "general.alignment",
+    "general.file_type",
+    "general.quantization_version",
+    "tokenizer.ggml.*",
+    record.LAYOUT,
+    record.MODULE_KINDS,
+    record.PYTORCH_NAMES,
 )
-"""Keys that change how a model loads, which `strip` keeps unless they are named exactly."""
+"""Globs for the keys that change how a model loads, which `strip` keeps unless they are named exactly."""
 
 
 def set_metadata(
@@ -39,9 +47,13 @@ def strip_metadata(
     """Remove the keys that match any of the glob `patterns`. With `out=None` the file itself is replaced."""
 
     def goes(key: str) -> bool:
-        return key in patterns or (key not in LOADING_KEYS and any(fnmatchcase(key, each) for each in patterns))
+        return key in patterns or (_matches(key, patterns) and not _matches(key, LOADING_KEYS))
 
     return _rewrite(source, out, lambda metadata: {k: v for k, v in metadata.items() if not goes(k)}, options)
+
+
+def _matches(key: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
 def _rewrite(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 from weightsmith.core.errors import UsageError
@@ -21,6 +21,8 @@ class OpenOptions(TypedDict, total=False):
     """Which files of a folder to read, such as "fp16"."""
     architecture: str | None
     """The family, where it should not be worked out from the tensors."""
+    module_kinds: Mapping[str, str] | Sequence[str]
+    """The kinds of modules by name pattern, where Burn's layout is read or written and the file does not tell."""
 
 
 class Options(OpenOptions, total=False):
@@ -36,6 +38,8 @@ class Options(OpenOptions, total=False):
     dry_run: bool
     threads: int | None
     progress: Progress | None
+    stamp: str | None
+    """What a batch records of the source and the options, so that it can resume."""
 
 
 def refuse_unknown(options: Mapping[str, object]) -> None:

@@ -13,6 +13,7 @@ from weightsmith.core.errors import RefusedError, UsageError
 from weightsmith.core.locations import PathLike, is_url, local_path
 from weightsmith.core.workers import thread_count
 from weightsmith.core.writer import FilePlan
+from weightsmith.jobs import frameworks, stamps
 from weightsmith.jobs.options import Options, refuse_unknown
 
 TARGETS = {".safetensors": "safetensors", ".gguf": "gguf", ".bpk": "burnpack", "": "folder"}
@@ -74,7 +75,9 @@ def plan(checkpoint: Checkpoint, path: PathLike, options: Options) -> Planned:
     """Settle every name, dtype, shape and offset, and refuse what cannot be written. Nothing is written."""
     refuse_unknown(options)
     thread_count(options.get("threads"))
-    target = import_module(f"weightsmith.jobs.targets.{target_of(path)}")
+    kind = target_of(path)
+    checkpoint = stamps.stamped(frameworks.for_output(checkpoint, kind, options), options.get("stamp"))
+    target = import_module(f"weightsmith.jobs.targets.{kind}")
     planned: Planned = target.plan(checkpoint, Path(local_path(path)), options)
     touched = [*(file.path for file in planned.files), *planned.outdated]
     writer.refuse_inputs(touched, checkpoint.origin.sources)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, Unpack
 
+from weightsmith.adapters.burn.record import layout_of
 from weightsmith.architectures.folders import FOLDERS
 from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity, Part
@@ -17,6 +18,7 @@ from weightsmith.core.tensor import Tensor
 from weightsmith.formats.triggers import read_claims
 from weightsmith.jobs.open import Input, open_leniently
 from weightsmith.jobs.options import OpenOptions
+from weightsmith.merging.recipe import read_recipe
 from weightsmith.reports.training import training_settings
 
 SAMPLE = 10
@@ -92,6 +94,8 @@ def _describe(
     record["folders"] = folders and {"comfyui": folders.comfyui[0], "forge": folders.forge[0], "node": folders.loader}
     record["needs"] = _companions(identity)
     record["training"] = training_settings(checkpoint.metadata)
+    record["recipe"] = read_recipe(checkpoint.metadata)
+    record["notes"] += _loader_notes(checkpoint, identity)
     names = list(checkpoint)
     record["sample"] = _table(checkpoint, names[:: max(len(names) // SAMPLE, 1)][:SAMPLE])
     if tensors:
@@ -150,6 +154,18 @@ def _notes(checkpoint: Checkpoint) -> list[str]:
         name, reason = next(iter(outside.items()))
         notes.append(f"Not listed here: {len(outside):,} tensors, such as {name} ({reason}).")
     return [*notes, *checkpoint.account.notes]
+
+
+def _loader_notes(checkpoint: Checkpoint, identity: Identity) -> Iterator[str]:
+    if layout_of(checkpoint) == "burn":
+        yield "The weights are in Burn's layout."
+    label, denoiser = checkpoint.metadata.get("general.architecture"), identity.part("denoiser")
+    wanted = denoiser and denoiser.network and identity.kind != "lora" and denoiser.network.gguf
+    if checkpoint.origin.format == "gguf" and wanted and label != wanted:
+        yield (
+            f"Its general.architecture is {label or 'missing'}, where loaders expect {wanted}. "
+            "`weightsmith convert FILE -o NEW.gguf` relabels it without requantising."
+        )
 
 
 def _matching(names: Iterable[str], pattern: str) -> list[str]:
