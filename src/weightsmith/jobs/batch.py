@@ -13,9 +13,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 from weightsmith.core.errors import BadFileError, RefusedError, UsageError
 from weightsmith.core.locations import PathLike, is_url, local_path, locate
+from weightsmith.core.remote_blocks import RemoteSource
+from weightsmith.core.remote_names import shown_path
 from weightsmith.core.sources import FileSource, Source
 from weightsmith.formats import detect, folders, shards
 from weightsmith.jobs import stamps
@@ -69,7 +72,7 @@ def batch(
         options.pop("progress", None)
     outcomes = []
     for (source, out), result in attempts(partial(_run_one, job, options), pairs, executor):
-        shown = locate(source).path
+        shown = shown_path(source)
         if isinstance(result, Exception):
             outcomes.append(Outcome(shown, out, "failed", error=explain(shown, result)))
         else:
@@ -120,7 +123,7 @@ def _paired(sources: Sequence[str], folder: PathLike, suffix: str) -> list[tuple
         other, _ = pairs.setdefault(unicodedata.normalize("NFC", out).casefold(), (source, out))
         if other != source and (is_url(source) or os.path.realpath(other) != os.path.realpath(source)):
             raise RefusedError(
-                f"{locate(other).path} and {locate(source).path} would both be written to {out}. "
+                f"{shown_path(other)} and {shown_path(source)} would both be written to {out}. "
                 "Rename one, or convert them into different folders. Nothing was written."
             )
         if inputs.get(os.path.realpath(out), source) != source:
@@ -130,7 +133,8 @@ def _paired(sources: Sequence[str], folder: PathLike, suffix: str) -> list[tuple
 
 def _stem(source: str) -> str:
     # A name from a URL may hold anything, and must stay one name inside the folder.
-    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", locate(source).name) if is_url(source) else locate(source).name
+    remote = unquote(shown_path(source).rstrip("/").rpartition("/")[2])
+    name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", remote) if is_url(source) else locate(source).name
     stem = _ENDING.sub("", name)
     return stem if stem.strip(".") else "model"
 
@@ -170,10 +174,10 @@ def _fingerprint(source: Source) -> list[object]:
     """Which file, and which version of it. The samples catch a replacement that kept the size and the time."""
     count = min(source.size, _SAMPLE_BYTES)
     samples = b"".join(source.read((source.size - count) * half // 2, count) for half in range(3))
+    content = [source.size, hashlib.sha256(samples).hexdigest()]
     if isinstance(source, FileSource):
-        place, version = source.path.resolve(), source.path.stat().st_mtime_ns
-        return [place, version, source.size, hashlib.sha256(samples).hexdigest()]
-    return [source.name, getattr(source, "version", None), source.size, hashlib.sha256(samples).hexdigest()]
+        return [source.path.resolve(), source.path.stat().st_mtime_ns, *content]
+    return [source.name, source.version if isinstance(source, RemoteSource) else None, *content]
 
 
 def _options_digest(job: Callable[..., Result], options: Mapping[str, Any]) -> str:

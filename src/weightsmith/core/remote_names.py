@@ -1,0 +1,16 @@
+"""Addresses as they may be shown and stored."""
+
+import re
+
+from weightsmith.core.locations import is_url
+
+
+def shown_path(path: str) -> str:
+    """A path as it is, and a URL without what may hold secrets: the user and password, the query and the fragment."""
+    if not is_url(path):
+        return path
+    scheme, _, rest = path.strip().partition("://")
+    rest = re.sub(r"^[^/?#]*@", "", rest)
+    if re.match(r"[^/\[]*:(?!\d*(?:[/?#]|$)).*@", rest):
+        rest = rest.rpartition("@")[2]  # A password with a bare slash or question mark in it.
+    return f"{scheme}://{re.split(r'[?#]', rest)[0]}"
