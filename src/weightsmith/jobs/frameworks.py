@@ -34,7 +34,10 @@ def for_output(checkpoint: Checkpoint, target: str, options: Options) -> Checkpo
         checkpoint = with_record(checkpoint, record)
     elif target != "burnpack":
         return checkpoint
-    return checkpoint.derive(notes=(_NOTES[wanted],))
+    notes = [_NOTES[wanted]]
+    if target != "burnpack" and (details := checkpoint.origin.extras.get("burnpack")) and details.index.scalars:
+        notes.append(f"Only Burnpack holds scalars, so these are left out: {', '.join(details.index.scalars)}.")
+    return checkpoint.derive(notes=tuple(notes))
 
 
 def arranged(

@@ -19,6 +19,7 @@ from weightsmith.adapters.burn.kinds import (
     KindRules,
     Module,
     Rules,
+    dotted,
     kind_of_class,
     modules_of,
 )
@@ -46,8 +47,10 @@ class Survey:
         self.record = record_of(checkpoint) or Record(layout)
         self.modules = modules_of(checkpoint)
         self._template: Template | None = checkpoint.origin.extras.get("template")
-        self._hints = Hints(self.modules, layout)
-        self._classes = followed(checkpoint.origin.extras.get("module_classes", {}), first_names(checkpoint))
+        self._wanted = self._template.kinds_for(self.modules, layout) if self._template else {}
+        self._hints = Hints(self.modules, layout, self._wanted)
+        self._first_names = first_names(checkpoint)
+        self._classes = followed(checkpoint.origin.extras.get("module_classes", {}), self._first_names)
         self.fused = [layer for layer in self._fused_layers() if self._is_wanted(layer)]
         self.verdicts: dict[str, Verdict] = {}
         self.doubts: list[Module] = []
@@ -86,9 +89,11 @@ class Survey:
             return ruled == layer.kind
         if self._template and names and names[0] in self._template.wanted:
             return False
-        # A PyTorch model may have had Linear layers of just the names that Burn gives the pieces.
-        came_apart = any(name.rpartition(".")[0] in self.record.kinds for name in names)
-        return self.layout == "pytorch" or self.record.kinds.get(layer.path) == layer.kind or not came_apart
+        if self.layout == "pytorch" or self.record.kinds.get(layer.path) == layer.kind:
+            return True
+        # Plain Linear layers may have the names that Burn gives the pieces, as BERT's query, key and value do.
+        were_plain = any(name.rpartition(".")[0] in self.record.kinds for name in names)
+        return not were_plain and (layer.kind != "attention" or dotted(layer.path, "out_proj.weight") in layer.pieces)
 
     def _judge(self, module: Module) -> Verdict | None:
         possible = [kind for kind in KINDS if module.could_be(kind, self.layout)]
@@ -96,26 +101,28 @@ class Survey:
             return Verdict(kind, "your rule")
         if (kind := self.record.kinds.get(module.path)) in possible:
             return Verdict(kind, "the metadata")
-        # A class of the model's own, or a table of a look-alike, does not outweigh a bias along the other axis.
-        if (certain := orientation(module, self.layout)) is not None:
-            possible = [certain]
-        wanted = self._template.kind_of(module, self.layout) if self._template else None
-        if wanted == "other":
+        if (wanted := self._wanted.get(module.path)) == "other":
             return Verdict(wanted, "the template")
-        if (kind := kind_of_class(self._classes.get(module.path, ""))) in possible:
+        # A class of the model's own, or a table of a look-alike, does not outweigh a bias along the other axis.
+        credible = [certain] if (certain := orientation(module, self.layout)) else possible
+        if (kind := kind_of_class(self._classes.get(module.path, ""))) in credible:
             return Verdict(kind, "its class")
-        if (kind := self._tabled.get(module.path)) in possible:
+        if (kind := self._tabled.get(module.path)) in credible:
             return Verdict(kind, "the architecture")
-        hint = self._hints.judge(module)
+        hint = self._hints.judge(module) or self._hint_before_renaming(module)
         if wanted in possible and (hint is None or _effect(hint.kind) != _effect(wanted)):
             return Verdict(wanted, "the template")
         return hint
+
+    def _hint_before_renaming(self, module: Module) -> Verdict | None:
+        first = self._first_names[module.name("weight")].rpartition(".")[0]
+        return None if "bias" in module.shapes else self._hints.judge(module._replace(path=first))
 
     @cached_property
     def _tabled(self) -> dict[str, str]:
         """What the tables of the architectures say, of the names now or else of those before any renaming."""
         kinds: dict[str, str] = {}
-        firsts = first_names(self.checkpoint)
+        firsts = self._first_names
         for names in ({name: name for name in firsts}, firsts)[: 2 if self.checkpoint.account.renamed else 1]:
             # The tables know PyTorch's names and shapes, so a Burn file goes by its names alone.
             usual = {re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", then)): n for n, then in names.items()}

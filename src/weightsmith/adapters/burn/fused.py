@@ -97,14 +97,16 @@ def _split(module: Module, kind: str, tails: Mapping[str, tuple[str, ...]], obst
 
 
 def _joined_attention(path: str, modules: Mapping[str, Module]) -> Fused | None:
-    layers = [modules.get(dotted(path, name)) for name in (*PROJECTIONS, "output")]
+    layers = [modules.get(dotted(path, name)) for name in PROJECTIONS]
     shapes = [layer.shapes for layer in layers if layer and len(layer.shapes.get("weight", ())) == 2]
     if len(shapes) < len(layers) or len({(each["weight"][1], each.get("bias")) for each in shapes}) > 1:
         return None
     # PyTorch stacks the three weights only where keys and values are as wide as queries.
     is_stacked = len({each["weight"] for each in shapes}) == 1
     leaves = ["in_proj_weight"] if is_stacked else [f"{name[0]}_proj_weight" for name in PROJECTIONS]
-    leaves += ["out_proj.weight", *(("in_proj_bias", "out_proj.bias") if "bias" in shapes[0] else ())]
+    leaves += ["in_proj_bias"] if shapes[0].get("bias") else []
+    if (output := modules.get(dotted(path, "output"))) and len(output.shapes.get("weight", ())) == 2:
+        leaves += [f"out_proj.{leaf}" for leaf in ("weight", "bias") if leaf in output.shapes]
     pieces = {dotted(path, leaf): tuple(dotted(path, tail) for tail in _ATTENTION[leaf]) for leaf in leaves}
     return Fused(path, "attention", pieces)
 

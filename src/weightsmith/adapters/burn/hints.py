@@ -45,15 +45,15 @@ class Verdict(NamedTuple):
 
 
 class Hints:
-    """Judges modules by the shapes in and around them."""
+    """Judges modules by the shapes in and around them. `known` holds kinds that stronger evidence has given."""
 
-    def __init__(self, modules: Mapping[str, Module], layout: Framework) -> None:
+    def __init__(self, modules: Mapping[str, Module], layout: Framework, known: Mapping[str, str]) -> None:
         self._layout = layout
         self._orientations: dict[str, set[str]] = defaultdict(set)
         for module in modules.values():
             if kind := orientation(module, layout):
                 for path in ancestors(module.path):
-                    self._orientations[path].add(kind)
+                    self._orientations[path].add(known.get(module.path, kind))
 
     def judge(self, module: Module) -> Verdict | None:
         """None where only a guess is left."""

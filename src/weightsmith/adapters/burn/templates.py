@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 from weightsmith.adapters.burn.hints import apparent_layout
 from weightsmith.adapters.burn.kinds import BURN_LEAVES, Framework, Module, ancestors, dotted, modules_of
@@ -24,10 +25,13 @@ class Template:
         for name in checkpoint if variants else ():
             self.wanted.setdefault(_without(variants, name), name)
 
-    def kind_of(self, module: Module, layout: Framework) -> str | None:
-        """What a module of a file in this `layout` must be, to come out as the template has it."""
+    def kinds_for(self, modules: Mapping[str, Module], layout: Framework) -> dict[str, str]:
+        """What the modules of a file in this `layout` must be, to come out as the template has them."""
         if self.layout == layout:
-            return None
+            return {}
+        return {path: kind for path, module in modules.items() if (kind := self._kind_for(module, layout))}
+
+    def _kind_for(self, module: Module, layout: Framework) -> str | None:
         found = next(filter(None, (self.wanted.get(module.name(leaf)) for leaf in ("weight", "gamma", "alpha"))), None)
         if found is None:
             return None
@@ -37,13 +41,16 @@ class Template:
         mine, theirs = module.shapes.get("weight"), self.checkpoint[found].shape
         if mine is not None and leaf != "weight":
             return next(kind for kind in ("norm", "prelu") if BURN_LEAVES[kind]["weight"] == leaf)
+        if mine is None and layout == "pytorch":
+            return None
         if mine is None:
             return "other" if leaf != "weight" else "norm" if "gamma" in module.shapes else "prelu"
         if len(mine) == 1:
             return "other"
         if len(mine) != 2 or mine[0] == mine[1]:
             return None
-        return "linear" if theirs == mine[::-1] else "embedding" if theirs == mine else None
+        as_it_is = "linear_as_is" if "bias" in module.shapes else "embedding"
+        return {mine[::-1]: "linear", mine: as_it_is}.get(theirs)
 
 
 def _enum_variants(checkpoint: Checkpoint) -> set[str]:
