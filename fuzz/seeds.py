@@ -1,0 +1,171 @@
+"""Small sound inputs for each target, written by the format's own library where there is one."""
+
+import argparse
+import io
+import json
+import pickle
+import sys
+import warnings
+import zipfile
+from pathlib import Path
+
+import gguf
+import numpy as np
+import torch
+from safetensors.torch import save
+
+import miniatures
+import weightsmith as ws
+from fuzz.targets import SEPARATOR, STORAGES, TARGETS
+from samples import TRAINING
+from tests import pickled
+from tests.files import noise
+
+
+def _objects():
+    """Objects over storages of the sizes in `STORAGES`."""
+    wide, half = torch.arange(24.0).reshape(2, 3, 4), torch.ones(24).half()
+    views = {"a": wide.permute(2, 0, 1), "b": wide[1, :, 1], "c": half, "d": torch.ones(24).to(torch.float8_e5m2)}
+    module = torch.nn.Sequential(torch.nn.Linear(4, 6, bias=False))
+    with warnings.catch_warnings(action="ignore"):
+        quantised = torch.quantize_per_tensor(wide, 0.5, 1, torch.qint32)
+    return [
+        {"state_dict": views, "args": argparse.Namespace(best=np.float32(1), seen={1, 2}), 3: [b"x", 2**70, 0.5]},
+        {"model": module, "ema": [torch.nn.Parameter(half)]},
+        {"q": quantised},
+        torch.ones(12, dtype=torch.complex64).conj(),
+    ]
+
+
+def _pickle():
+    for value in _objects():
+        for protocol in (1, 2, 4):
+            yield pickled.unzipped(pickled.saved(value, pickle_protocol=protocol))["archive/data.pkl"]
+    yield pickled.view(len(STORAGES[0]) // 4, (3, 2), (0, 5), 2)
+
+
+def _zip():
+    yield from map(pickled.saved, _objects())
+    yield from map(pickled.deflated, _objects())
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.save(torch.jit.script(torch.nn.Linear(2, 2)), script := io.BytesIO())
+    yield script.getvalue()
+    # Without checksums, changes reach the members.
+    members = pickled.unzipped(script.getvalue())
+    content = pickled.zipped(members)
+    for info in zipfile.ZipFile(io.BytesIO(content)).infolist():
+        content = content.replace(info.CRC.to_bytes(4, "little"), bytes(4))
+    yield content
+
+
+def _legacy():
+    yield from map(pickled.legacy, _objects())
+    yield from (pickle.dumps({"w": torch.ones(2, 2)}, protocol) for protocol in (2, 4))
+
+
+def _tar():
+    yield pickled.tarred(noise(13), {"w": (0, (3, 4), (1, 3)), "b": (2, (4,), (2,))})[:4096]
+
+
+def _safetensors():
+    def as_bytes(value):
+        return torch.tensor(list(json.dumps(value).encode()), dtype=torch.uint8)
+
+    fp8, scale = torch.ones(2, 4).to(torch.float8_e4m3fn), torch.tensor(0.5)
+    yield save({"w": torch.ones(2, 3), "position_ids": torch.arange(3)[None], "e": torch.ones(0)}, {"format": "pt"})
+    yield save({"a.weight": fp8, "a.scale_weight": scale, "scaled_fp8": torch.ones(0)})
+    layers = json.dumps({"layers": {"a": {"format": "float8_e4m3fn"}}})
+    yield save({"a.weight": fp8, "a.weight_scale": scale}, {"_quantization_metadata": layers})
+    rotated = as_bytes({"format": "int8_tensorwise", "convrot": True, "convrot_groupsize": 4})
+    yield save({"a.weight": fp8.char(), "a.weight_scale": torch.ones(2, 1), "a.comfy_quant": rotated})
+    sides = {"absmax": torch.ones(2), "quant_map": torch.ones(16)}
+    sides["quant_state.bitsandbytes__nf4"] = as_bytes({"shape": [2, 4], "blocksize": 4})
+    yield save({"a.weight": torch.ones(4, 1).byte()} | {f"a.weight.{name}": side for name, side in sides.items()})
+
+
+def _gguf(folder):
+    for kind in ("Q8_0", "Q4_K", "IQ4_NL"):
+        kind = gguf.GGMLQuantizationType[kind]
+        writer = gguf.GGUFWriter(folder / "seed.gguf", "flux")
+        writer.add_array("words", ["a", "bc"])
+        writer.add_array("nested", [[1, 2], [3]])
+        writer.add_float32("scale", 0.5)
+        writer.add_array("comfy.gguf.orig_shape.b", [2, 1, 3])
+        writer.add_tensor("w", np.ones((2, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
+        writer.add_tensor("b", noise(2, 3))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        yield (folder / "seed.gguf").read_bytes()
+
+
+def _burnpack(folder):
+    arrays = {"fc.weight": noise(2, 3), "fc.bias": noise(2), "mask": np.ones(3, bool)}
+    model = ws.Checkpoint({name: ws.InMemory(array) for name, array in arrays.items()}, {"note": "x"})
+    ws.save(model, folder / "seed.bpk", force=True)
+    yield (folder / "seed.bpk").read_bytes()
+
+
+def _folder():
+    files = (
+        {"_class_name": "StableDiffusionPipeline", "unet": ["diffusers", "UNet2DConditionModel"], "vae": [None, None]},
+        {"_class_name": "UNet2DConditionModel", "cross_attention_dim": 768, "attention_head_dim": [5, 10]},
+        {"metadata": {"total_size": 8}, "weight_map": {"a": "a.safetensors", "b": "b.safetensors"}},
+        {"_class_name": "EDMEulerScheduler", "prediction_type": "v_prediction", "sigma_max": 120.0, "sigma_min": 0.002},
+    )
+    yield SEPARATOR.join(json.dumps(file).encode() for file in files)
+
+
+def _metadata():
+    sidecar = {"trainedWords": ["a, b"], "baseModel": "SDXL 1.0", "civitai": {"trainedWords": "c"}}
+    more = {
+        "ss_datasets": json.dumps([{"resolution": [512, 512], "subsets": [{"num_repeats": 2, "img_count": 3}]}]),
+        "ss_network_args": json.dumps({"algo": "lora", "rs_lora": "True", "conv_dim": "4"}),
+        "lora_adapter_metadata": json.dumps({"transformer.r": 2, "transformer.lora_alpha": 4, "use_rslora": True}),
+        "ss_training_started_at": "1700000000.5",
+        "modelspec.architecture": "flux-1-dev/lora",
+    }
+    for values in (TRAINING, more):
+        lines = "\n".join(f"{key}={value}" for key, value in values.items())
+        yield lines.encode() + SEPARATOR + json.dumps(sidecar).encode()
+
+
+def _listing(shapes):
+    return "\n".join(" ".join([name, "F16", *map(str, shape)]) for name, shape in shapes.items()).encode()
+
+
+def _lora():
+    kohya, unet = "lora_unet_double_blocks_0_img_attn_qkv", "lora_unet_input_blocks_1_0_in_layers_2"
+    peft = "transformer.single_transformer_blocks.0.attn.to_"
+    parts = {
+        kohya: {"lora_down.weight": (2, 8), "lora_up.weight": (24, 2), "alpha": (), "dora_scale": (24, 1)},
+        unet: {"lora_down.weight": (2, 8, 1, 1), "lora_mid.weight": (2, 2, 3, 3), "lora_up.weight": (8, 2, 1, 1)},
+        peft + "q": {"lora_A.weight": (2, 8), "lora_B.weight": (8, 2), "lora_B.bias": (8,)},
+        peft + "k": {"lokr_w1": (2, 2), "lokr_w2_a": (4, 1), "lokr_w2_b": (1, 4), "alpha": ()},
+        peft + "v": {"hada_w1_a": (8, 2), "hada_w1_b": (2, 8), "hada_w2_a": (8, 2), "hada_w2_b": (2, 8)},
+        "lora_te1_text_model_encoder_layers_0_mlp_fc1": {"diff": (8, 8), "diff_b": (8,)},
+    }
+    for modules in (*([module] for module in parts), [peft + letter for letter in "qkv"]):
+        yield _listing({f"{module}.{role}": shape for module in modules for role, shape in parts[module].items()})
+
+
+def _identify():
+    for shapes, step in ((miniatures.flux(), 1), (miniatures.vae(), 4), (miniatures.sd1(), 12)):
+        yield _listing(dict(list(shapes.items())[::step]))
+    yield from _lora()
+
+
+def seeds(target, folder):
+    """The seeds of a target. `folder` is for the libraries that write only to a path."""
+    torch.manual_seed(0)
+    make = globals()[f"_{target}"]
+    return list(make(folder) if target in ("gguf", "burnpack") else make())
+
+
+if __name__ == "__main__":
+    corpus = Path(sys.argv[1])
+    for target in TARGETS:
+        (corpus / target).mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(seeds(target, corpus)):
+            (corpus / target / f"seed-{number}").write_bytes(seed)

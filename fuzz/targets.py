@@ -1,0 +1,107 @@
+"""Each target turns any bytes into files, and uses them as a user would. Only a WeightsmithError may come out."""
+
+import io
+import json
+import math
+from contextlib import redirect_stdout, suppress
+from pathlib import Path
+
+import weightsmith as ws
+from tests import pickled
+from tests.files import entry, raw_safetensors
+from weightsmith.cli import description, output
+from weightsmith.core import dtypes
+
+SEPARATOR = b"\0\0\0\0"
+FOLDER_FILES = (
+    "model_index.json",
+    "unet/config.json",
+    "unet/diffusion_pytorch_model.safetensors.index.json",
+    "scheduler/scheduler_config.json",
+)
+STORAGES = tuple(bytes(range(1, 1 + size)) for size in (96, 48, 24, 96))
+_MOST_READ = 2**20
+
+
+def container(data, folder):
+    """The bytes are a whole file."""
+    path = folder / "file"
+    path.write_bytes(data)
+    with ws.open(path, unwrap=len(data) % 4 > 0) as model:
+        # The limits let a small file unfold to more than is worth a fuzzer's time.
+        if sum(tensor.nbytes for tensor in model.values()) <= _MOST_READ:
+            output.emit(ws.check(model, threads=1))
+            ws.save(model, folder / "out.safetensors", dtype="f32", dry_run=True)
+            for tensor in model.values():
+                assert len(tensor.tobytes()) == tensor.nbytes
+                tensor.numpy()
+
+
+def pickle(data, folder):
+    """The bytes are the pickle of a zip file, whose CRC would otherwise turn every change away."""
+    container(pickled.around(data, *STORAGES), folder)
+
+
+def folder(data, folder):
+    """The bytes are the JSON files of a sharded pipeline."""
+    root = folder / "pipeline"
+    for name, content in zip(FOLDER_FILES, data.split(SEPARATOR) + [b"{}"] * len(FOLDER_FILES), strict=False):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    for name in "ab":
+        raw_safetensors(root / f"unet/{name}.safetensors", {name: entry("F16", [2], 0, 4)}, b"1234")
+    for record in ws.check_all(root, quick=True):
+        output.emit(record)
+    _inspect(root)
+    ws.convert(root, folder / "out.safetensors", dry_run=True)
+
+
+def metadata(data, folder):
+    """The bytes are lines of KEY=VALUE in a LoRA's header, and then its sidecar."""
+    lines, _, sidecar = data.partition(SEPARATOR)
+    values = dict(line.partition("=")[::2] for line in lines.decode(errors="replace").split("\n"))
+    (folder / "lora.civitai.info").write_bytes(sidecar)
+    module = b"lora_unet_double_blocks_0_img_attn_proj"
+    listing = module + b".lora_down.weight F16 2 8\n" + module + b".lora_up.weight F16 8 2"
+    _inspect(_listed(listing, folder / "lora.safetensors", values))
+
+
+def identify(data, folder):
+    """The bytes list the tensors of a model."""
+    path = _listed(data, folder / "model.safetensors")
+    _inspect(path)
+    ws.convert(path, folder / "out.safetensors", dtype="bf16", dry_run=True)
+
+
+def _inspect(path):
+    record = ws.inspect(path, tensors=True)
+    output.emit(record)
+    if record["format"]:
+        description.show(record)
+
+
+def _listed(listing, path, metadata=None):
+    """A file of the tensors on lines of NAME DTYPE SIZE..., which is cut short if they are large."""
+    header, end = {"__metadata__": metadata}, 0
+    for line in listing.decode(errors="replace").split("\n"):
+        name, spelling, *sizes = [*line.split(" "), ""]
+        dtype = dtypes.BY_NAME.get(spelling, dtypes.F16)
+        shape = [int(size[:9]) for size in sizes[:6] if size.isascii() and size.isdigit()]
+        if name not in header:
+            begin, end = end, end + dtype.nbytes(math.prod(shape))
+            header[name] = entry(dtype.name, shape, begin, end)
+    return raw_safetensors(path, json.dumps(header).encode(), b"<" * min(end, _MOST_READ))
+
+
+TARGETS = {
+    **dict.fromkeys(("safetensors", "zip", "legacy", "tar", "gguf", "burnpack"), container),
+    **{target.__name__: target for target in (pickle, folder, metadata, identify)},
+}
+
+
+def attempt(target: str, data: bytes, scratch: Path) -> bool:
+    """Whether the input was accepted. An exception from here is a fault."""
+    with redirect_stdout(io.StringIO()), suppress(ws.WeightsmithError):
+        TARGETS[target](data, scratch)
+        return True
+    return False
