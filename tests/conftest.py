@@ -64,6 +64,11 @@ def cli(pytestconfig):
     return run
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_scan_cache(tmp_path_factory):
+    os.environ["WEIGHTSMITH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def live_files_are_protected(pytestconfig):
     if pytestconfig.option.like_windows:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
+from weightsmith.cli.output import safe
 from weightsmith.core.workers import Progress
 from weightsmith.jobs.options import OpenOptions, Options
 
@@ -19,6 +20,12 @@ class Parser(argparse.ArgumentParser):
         # Otherwise the value in `--weights -0.5,1.5` would be taken for an option.
         self._negative_number_matcher = re.compile(r"-\.?\d")
         self._mixing = False
+
+    def error(self, message: str) -> NoReturn:
+        from weightsmith.core.remote_names import shown_path
+
+        # The message quotes what was typed, which may be a signed link or a file's odd name.
+        super().error(safe(re.sub(r"\w+://[^\s']+", lambda url: shown_path(url[0]), message)))
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         """Let a command's options stand anywhere among its files, as in `merge a --alpha 0.3 b`."""

@@ -13,7 +13,8 @@ from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity, Part
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import BadFileError
-from weightsmith.core.locations import Location, locate
+from weightsmith.core.locations import Location, is_url, locate
+from weightsmith.core.remote_names import shown_path
 from weightsmith.core.tensor import Tensor
 from weightsmith.formats.triggers import read_claims
 from weightsmith.jobs.open import Input, open_leniently
@@ -41,9 +42,9 @@ def inspect(
         if isinstance(source, Checkpoint):
             return _describe(source, None, tensors, hashes, norms)
         with open_leniently(source, options) as checkpoint:
-            return _describe(checkpoint, locate(source), tensors, hashes, norms)
+            return _describe(checkpoint, None if is_url(source) else locate(source), tensors, hashes, norms)
     except BadFileError as error:
-        return unreadable(source.origin.path if isinstance(source, Checkpoint) else locate(source).path, error)
+        return unreadable(source.origin.path if isinstance(source, Checkpoint) else shown_path(source), error)
 
 
 def unreadable(path: str, error: BadFileError) -> dict[str, Any]:
@@ -75,6 +76,7 @@ def summary(checkpoint: Checkpoint, identity: Identity, location: Location | Non
         "trigger_sources": claims.triggers,
         "tags": claims.tags,
         "claimed_base": claims.bases,
+        "claimed_lineage": identity.lineage,
         "contradicted_claim": identity.claim if identity.contradicted else None,
         "metadata": dict(checkpoint.metadata),
         "notes": [*_notes(checkpoint), *claims.problems],

@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from weightsmith.cli.options import Parser
+
+
+def test_options_may_stand_between_files(cli, in_samples):
+    records = cli("inspect", "vae.safetensors", "--json", "style.safetensors").records
+    assert [record["kind"] for record in records] == ["vae", "lora"]
+
+
+def test_a_name_that_starts_with_a_dash_follows_two_dashes(cli, in_samples):
+    (in_samples / "vae.safetensors").rename("-vae.safetensors")
+    assert cli("inspect", "--json", "--", "-vae.safetensors").record["kind"] == "vae"
+
+
+def test_a_list_may_start_with_a_negative_number():
+    parser = Parser()
+    parser.add_argument("--weights")
+    assert parser.parse_args(["--weights", "-0.5,1.5"]).weights == "-0.5,1.5"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "",
+        "polish model.ckpt",
+        "convert model.ckpt",
+        "convert model.ckpt -o x.safetensors --dtype f17",
+        "convert model.ckpt -o x.safetensors --threads 0",
+        "convert model.ckpt -o x.safetensors --max-shard-size big",
+        "convert model.ckpt -o x.safetensors --rename (=x",
+        "convert model.ckpt -o x.safetensors --keep wheels",
+    ],
+)
+def test_bad_usage_exits_2_and_writes_nothing(command, cli, in_samples):
+    assert cli(*command.split(), code=2).err
+    assert not list(in_samples.glob("x.safetensors"))
+
+
+def test_a_usage_error_does_not_repeat_a_signed_link(cli):
+    said = cli("diff", "a", "b", "https://localhost/c.safetensors?token=secret", code=2).err
+    assert "c.safetensors" in said and "secret" not in said
+
+
+def test_errors_are_one_json_line_too(cli, in_samples):
+    run = cli("convert", "absent.ckpt", "-o", "x.safetensors", "--json", code=1)
+    assert run.record["error"].startswith("absent.ckpt: there is no such file")
+
+
+def test_any_path_prints_on_a_narrow_code_page(in_samples):
+    (in_samples / "style.safetensors").rename("水墨 é.safetensors")
+    command = [sys.executable, "-m", "weightsmith", "inspect", "水墨 é.safetensors"]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, check=True)
+    assert done.stdout.decode("cp1252").startswith("\\u6c34\\u58a8 é.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [("con", "convert"), ("lora ba", "bake"), ("convert a --lay", "--layout"), ("convert a --layout d", "diffusers")],
+)
+def test_the_shell_is_offered_commands_options_and_choices(line, offered, cli, tmp_path):
+    assert "_ARGCOMPLETE" in cli("completion", "bash").out
+    line, answer = f"weightsmith {line}", tmp_path / "answer"
+    asked = {"_ARGCOMPLETE": "1", "COMP_LINE": line, "COMP_POINT": str(len(line))}
+    environment = os.environ | asked | {"_ARGCOMPLETE_STDOUT_FILENAME": str(answer)}
+    subprocess.run([sys.executable, "-m", "weightsmith"], env=environment, check=True)
+    assert answer.read_text().split() == [offered]
