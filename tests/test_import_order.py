@@ -1,0 +1,60 @@
+"""A package imports only from those before it, and a command loads only the libraries that it needs."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import weightsmith
+
+ORDER = ["core", "codecs", "formats", "architectures", "adapters", "merging", "lora", "jobs", "reports", "cli"]
+SOURCE = Path(weightsmith.__file__).parent
+ORACLES = {"torch", "safetensors", "diffusers", "transformers", "peft"}
+
+
+def imports_of(package):
+    for path in (SOURCE / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((path, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                yield from ((path, [*node.module.split("."), alias.name]) for alias in node.names)
+
+
+def test_every_package_has_a_place():
+    assert {path.parent.name for path in SOURCE.glob("*/__init__.py")} == set(ORDER)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_imports_go_one_way(package):
+    allowed = ORDER[: ORDER.index(package) + 1]
+    wrong = [
+        (path.name, ".".join(words))
+        for path, words in imports_of(package)
+        if words[0] in ORACLES or (words[0] == "weightsmith" and words[1:2] not in ([name] for name in allowed))
+    ]
+    assert not wrong
+
+
+@pytest.mark.parametrize("name", weightsmith.__all__)
+def test_public_names_load_and_are_documented(name):
+    assert getattr(weightsmith, name).__doc__
+
+
+@pytest.mark.parametrize(
+    ("command", "unneeded"),
+    [
+        ("inspect model.safetensors", {"numpy", "rich"}),
+        ("meta show style.safetensors", {"numpy", "rich"}),
+        ("convert model.ckpt -o out.safetensors --dtype f16", set()),
+        ("merge model.safetensors tuned.safetensors -o out.safetensors", set()),
+    ],
+)
+def test_commands_leave_slow_imports_alone(command, unneeded, in_samples):
+    script = "import sys; from weightsmith.cli.main import main; assert not main(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True, check=True)
+    loaded = set(done.stdout.decode().splitlines()[-1].split())
+    assert not loaded & (unneeded | ORACLES | {"numba", "jinja2", "fsspec", "dask", "socket"})
