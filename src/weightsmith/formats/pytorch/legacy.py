@@ -10,7 +10,7 @@ from weightsmith.core.checkpoint import Finding
 from weightsmith.core.errors import BadFileError
 from weightsmith.core.sources import Source
 from weightsmith.formats.pytorch.contents import Contents
-from weightsmith.formats.pytorch.pickles import DAMAGED, Blob, Global, Stream, Unpickler, maker_of
+from weightsmith.formats.pytorch.pickles import DAMAGED, Blob, Global, Stream, Unpickler, maker_of, refuse_zero_tail
 from weightsmith.formats.pytorch.storages import WIDTHS, Storage, Storages
 
 LOAD_FROM_BYTES = Global("torch.storage", "_load_from_bytes")
@@ -63,9 +63,8 @@ def _check_counts(source: Source, storages: Sequence[Storage]) -> None:
         count = _count_at(source, storage.offset - _COUNT_BYTES)
         if count == storage.count:
             continue
-        if not count and not any(source.read(source.size - _COUNT_BYTES, _COUNT_BYTES)):
-            problem = f"the file holds zeros from about byte {storage.offset:,} of {source.size:,} (a zero-filled tail)"
-            raise BadFileError(source.name, problem, "The download did not finish. Download it again.", "zeros")
+        if not count:
+            refuse_zero_tail(source, f"the storages from byte {storage.offset:,} on")
         raise BadFileError(source.name, f"a storage of {storage.count:,} values is marked as {count:,}", DAMAGED)
 
 

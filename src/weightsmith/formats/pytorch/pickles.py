@@ -21,6 +21,7 @@ STEPS = 10_000_000
 _FREE_STEPS = 250_000
 _LONGEST_READ = 2**16
 _LONGEST_NUMBER = 1024
+_TAIL = 64
 DAMAGED = "The file is damaged, or was written by a faulty tool. Download or export it again."
 
 
@@ -79,6 +80,13 @@ def pairs(value: Any) -> list[tuple[Any, Any]]:
     if maker_of(value) == ORDERED_DICT and value.args and type(value.args[0]) is list:  # As Python 2 writes it.
         return [(pair[0], pair[1]) for pair in value.args[0] if type(pair) in (list, tuple) and len(pair) == 2] + found
     return found
+
+
+def refuse_zero_tail(source: Source, lost: str) -> None:
+    """Zeros at the end explain why `lost` makes no sense: a download reserved the space and never filled it."""
+    if not any(source.read(max(source.size - _TAIL, 0), min(source.size, _TAIL))):
+        problem = f"the file ends in zeros where {lost} should be (a zero-filled tail)"
+        raise BadFileError(source.name, problem, "The download did not finish. Download the file again.", "zeros")
 
 
 def _no_storages(identifier: Any) -> Any:
@@ -150,6 +158,8 @@ class Stream:
         except (LookupError, ValueError) as error:
             if not code:
                 self.source.require(self.position + 1)
+            if code == b"\0":
+                refuse_zero_tail(self.source, "its pickle")
             cause = error if isinstance(error, ValueError) else f"opcode {code.hex()} makes no sense there"
             problem = f"the pickle is damaged at byte {self.position:,} ({str(cause)[:100]})"
             raise BadFileError(owner.path, problem, DAMAGED, "pickle") from error

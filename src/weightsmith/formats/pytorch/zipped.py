@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from weightsmith.core import limits
 from weightsmith.core.checkpoint import Finding
@@ -13,7 +13,7 @@ from weightsmith.core.errors import BadFileError
 from weightsmith.core.sources import Source
 from weightsmith.formats.pytorch.contents import Contents
 from weightsmith.formats.pytorch.members import Member, data_start, list_members
-from weightsmith.formats.pytorch.pickles import DAMAGED, Global, Unpickler
+from weightsmith.formats.pytorch.pickles import DAMAGED, Global, Unpickler, refuse_zero_tail
 from weightsmith.formats.pytorch.storages import WIDTHS, Storage, Storages
 
 _PICKLE = "data.pkl"
@@ -82,20 +82,20 @@ def _read_unfinished(source: Source, unpickler: Unpickler) -> Contents:
         except BadFileError:
             storages.clear()
     expected = start + sum(storage.count * storage.width for storage in storages.values())
-    tail = source.read(max(source.size - 1024, 0), min(source.size, 1024))
-    if source.size >= expected and not any(tail):
-        problem, code = "the file ends in zeros where its zip directory should be (a zero-filled tail)", "zeros"
-    elif source.size < expected:
-        problem, code = (
-            f"the file is cut short: {source.size:,} of at least {expected:,} bytes are present",
-            "truncated",
-        )
-    else:
+    try:
+        _refuse_unfinished(source, expected)
+    except BadFileError as error:
+        if not storages or any(storage.dtype is None for storage in storages.values()):
+            raise
+        return Contents("zip", root, list(storages.values()), (Finding.from_error(error),))
+
+
+def _refuse_unfinished(source: Source, expected: int) -> NoReturn:
+    problem = f"the file is cut short: {source.size:,} of at least {expected:,} bytes are present"
+    if source.size >= expected:
+        refuse_zero_tail(source, "its zip directory")
         problem = f"the file is cut short or damaged: its zip directory is not in the {source.size:,} bytes present"
-        code = "truncated"
-    if not storages or any(storage.dtype is None for storage in storages.values()):
-        raise BadFileError(source.name, problem, _RESUME, code)
-    return Contents("zip", root, list(storages.values()), (Finding(code, problem, _RESUME, "fatal"),))
+    raise BadFileError(source.name, problem, _RESUME, "truncated")
 
 
 def _declarations(members: Mapping[str, Member]) -> Callable[[Global], frozenset[str] | None]:
