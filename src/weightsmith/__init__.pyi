@@ -35,6 +35,7 @@ from .jobs.batch import batch as batch
 from .jobs.combine import combine as combine
 from .jobs.convert import convert as convert
 from .jobs.executors import cluster as cluster
+from .jobs.lora_bake import bake_lora as bake_lora
 from .jobs.match import match as match
 from .jobs.merge import merge as merge
 from .jobs.meta import set_metadata as set_metadata
@@ -43,6 +44,7 @@ from .jobs.open import open as open
 from .jobs.save import Result as Result
 from .jobs.save import save as save
 from .jobs.split import split as split
+from .lora.bake import Bake as Bake
 from .merging.merge import Merge as Merge
 from .merging.methods import merge_method as merge_method
 from .reports.check import check as check

@@ -1,0 +1,73 @@
+"""`lora bake`: a model with LoRAs added to its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Unpack
+
+from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.errors import UsageError
+from weightsmith.core.locations import PathLike
+from weightsmith.jobs import hashes
+from weightsmith.jobs.lora_inputs import OpenUse, opened_uses, with_triggers
+from weightsmith.jobs.open import Input, opened
+from weightsmith.jobs.options import Options
+from weightsmith.jobs.precision import with_dtypes
+from weightsmith.jobs.save import Result, save, target_of
+from weightsmith.lora.bake import Bake
+from weightsmith.lora.survival import ENOUGH, survival
+from weightsmith.lora.uses import LoraSpec
+from weightsmith.merging.blocks import BlockSpec, BlockWeights
+from weightsmith.merging.recipe import parent, with_recipe
+
+_CONTAINERS = {"folder": "diffusers"}
+
+
+def bake_lora(
+    model: Input,
+    loras: Sequence[LoraSpec] | PathLike | Checkpoint,
+    out: PathLike,
+    *,
+    blocks: BlockSpec | None = None,
+    allow_unmatched: bool = False,
+    min_survival: float = ENOUGH,
+    **options: Unpack[Options],
+) -> Result:
+    """Add `loras` to `model` and write it to `out`. Each is a path, `"FILE:STRENGTH"` or `(path, strength)`."""
+    with ExitStack() as stack:
+        checkpoint = stack.enter_context(opened(model, options))
+        uses = stack.enter_context(opened_uses(loras, options))
+        baked = baked_for(
+            checkpoint, uses, out, options, blocks=blocks, allow_unmatched=allow_unmatched, min_survival=min_survival
+        )
+        shared = blocks and str(BlockWeights(blocks))
+        entries = [use.entry for use in uses]
+        metadata = with_recipe(baked.metadata, "lora-bake", [parent(checkpoint)], loras=entries, blocks=shared)
+        # Hashing a whole model takes longer than baking it, so only the hashes that it came with are renewed.
+        metadata |= {
+            key: hashes.FRESH for key in hashes.DATA_HASHES if key in metadata and target_of(out) == "safetensors"
+        }
+        return save(baked.derive(metadata=metadata), out, **options)
+
+
+def baked_for(
+    checkpoint: Checkpoint,
+    uses: Sequence[OpenUse],
+    out: PathLike,
+    options: Options,
+    *,
+    blocks: BlockSpec | None = None,
+    allow_unmatched: bool = False,
+    min_survival: float = ENOUGH,
+) -> Checkpoint:
+    """The model with the LoRAs and their trigger words, if enough of them will survive being saved to `out`."""
+    if not 0 <= min_survival <= 1:
+        raise UsageError(f"--min-survival is a share from 0 to 1, not {min_survival:g}.")
+    baked = checkpoint.apply(Bake(*uses, blocks=blocks, allow_unmatched=allow_unmatched))
+    target = target_of(out)
+    stored = with_dtypes(baked, options, _CONTAINERS.get(target, target))
+    share = survival(baked, stored, min_survival, options.get("threads"))
+    metadata = with_triggers(baked.metadata, [checkpoint, *(use.source for use in uses if use.strength)])
+    notes = ("The update is zero, so no weight changes.",) if share is None else ()
+    return baked.derive(metadata=metadata, notes=notes, figures={"survival": lambda: share})

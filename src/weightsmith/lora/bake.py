@@ -1,0 +1,205 @@
+"""Add LoRAs to a model's weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from weightsmith.adapters.burn.record import as_pytorch
+from weightsmith.adapters.normalise import Normalized, normalize
+from weightsmith.architectures.identity import Identity
+from weightsmith.codecs.casts import Rounded, as_f32, result_dtype
+from weightsmith.core.adapter import Adapter
+from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.dtypes import F32
+from weightsmith.core.errors import RefusedError, UsageError
+from weightsmith.core.tensor import Array, Shape, Tensor
+from weightsmith.core.views import ByRows, reshape, transpose
+from weightsmith.lora.matching import Matcher, Miss, Site, is_wider
+from weightsmith.lora.model import Lora, Patch, read_lora
+from weightsmith.lora.relative import AS_TRAINED, Dora, Replacement
+from weightsmith.lora.updates import Derived, Sum, Term, Update, matrix
+from weightsmith.lora.uses import LoraSpec, LoraUse, parse_use
+from weightsmith.merging.blocks import BlockSpec
+
+_NAMES_SHOWN = 3
+
+
+class Baked(Rounded):
+    """A weight plus its `update`, summed in float32 and rounded once."""
+
+    def __init__(self, name: str, before: Tensor, update: Sum) -> None:
+        values = before.exact()
+
+        def summed(first: int, last: int) -> Array:
+            total = update.values(first, last)
+            total += matrix(values, first, last)
+            return total
+
+        super().__init__(ByRows(F32, before.shape, summed), result_dtype(before), name)
+        self.before, self.update = before, update
+
+
+class Bake(Adapter):
+    """Add LoRAs to the weights. Each is an open checkpoint, or a tuple of one, its strength and its block weights.
+
+    `blocks` multiplies the strength of them all, by component or block. Every update is computed from the
+    model as it is before any of them, so their order does not matter. Other tensors stay the same objects.
+    """
+
+    def __init__(self, *loras: LoraSpec, blocks: BlockSpec | None = None, allow_unmatched: bool = False) -> None:
+        self._uses = [parse_use(lora) for lora in loras]
+        self._blocks, self._allow_unmatched = blocks, allow_unmatched
+        if not loras or not all(isinstance(use.source, Checkpoint) for use in self._uses):
+            raise UsageError("Bake takes one or more open LoRAs, as in Bake((ws.open(path), 0.8)).")
+
+    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
+        model = normalize(as_pytorch(checkpoint))
+        if model.identity.kind == "lora":
+            raise RefusedError(
+                f"{checkpoint.origin.path} is a LoRA, not a model. Give the model first, or use `lora merge`."
+            )
+        oven = _Oven(model, self._blocks, self._allow_unmatched)
+        for use in self._uses:
+            assert isinstance(use.source, Checkpoint)
+            oven.add(read_lora(use.source, model.identity), use)
+        return oven.result()
+
+
+class _Oven:
+    """Gathers the updates of each stored tensor, and the account."""
+
+    def __init__(self, model: Normalized, blocks: BlockSpec | None, allow_unmatched: bool) -> None:
+        self._model, self._matcher = model, Matcher(model)
+        self._blocks, self._allow_unmatched = blocks, allow_unmatched
+        self._tensors = dict(model.stored)
+        self._terms: dict[str, list[Term]] = {}
+        self._loras: list[Lora] = []
+        self._unmatched: dict[str, str] = {}
+        self._dropped: dict[str, str] = {}
+        self._notes: list[str] = []
+        self._applied = 0
+
+    def add(self, lora: Lora, use: LoraUse) -> None:
+        strength_of = use.strengths(self._model.identity, self._blocks)
+        found = [(patch, self._matcher.find(patch)) for patch in lora.patches]
+        misses = dict.fromkeys(lora.strays, "not a tensor of any known LoRA algorithm")
+        for patch, site in found:
+            strength = strength_of(site.name) if isinstance(site, Site) else self._strength_if_absent(lora, use, patch)
+            if not strength:
+                self._dropped[patch.module] = "its strength is 0"
+            elif isinstance(site, Miss):
+                misses[patch.module] = site.reason
+            else:
+                self._apply(patch, site, strength)
+        matched = sum(isinstance(site, Site) for _, site in found)
+        if not matched or (misses and not self._allow_unmatched):
+            raise _refusal(
+                lora, self._model, matched, misses or {p.module: s[1] for p, s in found if isinstance(s, Miss)}
+            )
+        self._loras.append(lora)
+        self._unmatched |= misses
+        self._dropped |= lora.spare
+        self._notes += [*lora.notes, *_other_family(lora, self._model.identity)]
+
+    def result(self) -> Checkpoint:
+        stored = self._model.stored
+        baked = {name: _baked(name, self._tensors[name], terms) for name, terms in self._terms.items()}
+        applied = self._applied
+        return stored.using(*(lora.checkpoint for lora in self._loras)).derive(
+            {**stored, **baked},
+            changed={name: _change(stored[name], tensor) for name, tensor in baked.items()},
+            dropped=self._dropped,
+            unmatched=self._unmatched,
+            notes=tuple(self._notes),
+            figures={"layers_applied": lambda: applied},
+        )
+
+    def _strength_if_absent(self, lora: Lora, use: LoraUse, patch: Patch) -> float:
+        """A layer that was switched off need not exist, as with `text_encoder=0` for a bare denoiser."""
+        with suppress(UsageError):
+            return use.strengths(lora.identity, self._blocks)(patch.canonical or next(iter(patch.names.values())))
+        return use.strength
+
+    def _apply(self, patch: Patch, site: Site, strength: float) -> None:
+        update, weight = patch.update, site.tensor
+        if is_wider(patch, site):
+            name = site.recipe.sources[0].name
+            weight = _padded(weight, update.shape)
+            self._tensors[name] = Rounded(weight, result_dtype(site.tensor), name)
+        if isinstance(update, Dora | Replacement):
+            weight = transpose(weight) if site.transposed else weight
+            weight = as_f32(weight if weight.shape else reshape(weight, (1,))).rows(*site.rows)
+            self._notes += [AS_TRAINED] * isinstance(update, Dora)
+        update = (update.swapped() if site.swapped else update).on(weight)
+        if not isinstance(patch.update, Replacement):
+            update = update.scaled(strength)
+        for name, term in _stored_terms(site, update, self._model.stored):
+            self._terms.setdefault(name, []).append(term)
+        self._applied += 1
+
+
+def _stored_terms(site: Site, update: Update, stored: Mapping[str, Tensor]) -> Iterator[tuple[str, Term]]:
+    """An update to some canonical rows, as updates to the stored tensors that those rows come from."""
+    if site.transposed != site.recipe.transpose:
+        update = Derived(transpose(update), update)
+    if site.recipe.transpose or (len(site.recipe.sources) == 1 and site.recipe.sources[0].span is None):
+        yield site.recipe.sources[0].name, Term(site.rows[0], update)
+        return
+    term, at = Term(site.rows[0], update), 0
+    for name, span in site.recipe.sources:
+        first, stop = span or (0, stored[name].shape[0])
+        if part := term.within(at, at + stop - first):
+            yield name, part._replace(offset=part.offset + first)
+        at += stop - first
+
+
+def _baked(name: str, before: Tensor, terms: list[Term]) -> Tensor:
+    replacing = [term for term in terms if term.update.algorithm == Replacement.algorithm]
+    if len({term.offset for term in replacing}) < len(replacing):
+        raise RefusedError(f"Two of these LoRAs replace {name} outright, so they cannot be used together.")
+    if not before.shape:
+        return reshape(_baked(name, reshape(before, (1,)), terms), ())
+    return Baked(name, before, Sum(before.shape, terms))
+
+
+def _padded(weight: Tensor, shape: Shape) -> Tensor:
+    columns = int(np.prod(shape[1:])) - weight.row_size
+    return ByRows(F32, shape, lambda first, last: np.pad(matrix(weight, first, last), ((0, 0), (0, columns))))
+
+
+def _change(before: Tensor, after: Tensor) -> str:
+    widened = (
+        f", and widened from {before.scheme or before.dtype}" if after.dtype != before.dtype or before.scheme else ""
+    )
+    padded = f", with its inputs padded to {after.shape[1]}" if after.shape != before.shape else ""
+    return f"LoRA baked in{widened}{padded}"
+
+
+def _other_family(lora: Lora, model: Identity) -> list[str]:
+    ours, theirs = lora.identity, model.family
+    if not ours.family or not theirs or {ours.family.name, *ours.also_fits} & {theirs.name, *model.also_fits}:
+        return []
+    released = all(part.released for part in ours.parts)
+    return [f"The LoRA is for {ours.family.title}, and the model is {theirs.title}."] if released else []
+
+
+def _refusal(lora: Lora, model: Normalized, matched: int, misses: Mapping[str, str]) -> RefusedError:
+    target = model.origin.path or "the model"
+    if matched:
+        headline = f"{lora.label}: {len(misses):,} of {matched + len(misses):,} layers find no target in {target}."
+        advice = "Use the model that it was trained on, or --allow-unmatched to bake the rest."
+    else:
+        headline = f"{lora.label}: none of its layers finds a target in {target}, so baking would change nothing."
+        advice = "Use the model that it was trained on. `weightsmith fits MODEL LORA` compares the two."
+    return RefusedError(
+        "\n".join([" ".join([headline, *_other_family(lora, model.identity)]), *listed(misses), advice])
+    )
+
+
+def listed(reasons: Mapping[str, str]) -> list[str]:
+    """The first few names and their reasons, as lines of a message."""
+    lines = [f"  {name}: {reason}" for name, reason in list(reasons.items())[:_NAMES_SHOWN]]
+    return lines + [f"  and {len(reasons) - _NAMES_SHOWN:,} more"] * (len(reasons) > _NAMES_SHOWN)

@@ -1,0 +1,107 @@
+"""How much of a baked update D outlives the rounding Q: <Q(W + D) - Q(W), D> / <D, D>, on an even sample of rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from weightsmith.codecs.casts import OutOfRangeError, convert, tensor_peak
+from weightsmith.codecs.quantisers import rounded_like
+from weightsmith.core.dtypes import BF16, F16, F32, DType
+from weightsmith.core.errors import RefusedError
+from weightsmith.core.tensor import Array, InMemory, Tensor
+from weightsmith.core.workers import parallel_map
+from weightsmith.lora.bake import Baked
+from weightsmith.lora.updates import matrix
+
+ENOUGH = 0.9
+_SAMPLE = 2**21
+"""Values in all. A coarse type rounds most of a small update away and the rest up, so the mean needs many."""
+_RUNS = 1024
+"""Runs of rows in all, of which each tensor gets two at least."""
+_WIDER = {"bf16": BF16, "f16": F16, "f32": F32}
+
+
+class _Sample(NamedTuple):
+    before: Array
+    update: Array
+    weight: float
+    """How many of the tensor's rows each of these stands for."""
+
+
+def survival(
+    baked: Mapping[str, Tensor], stored: Mapping[str, Tensor], least: float = ENOUGH, threads: int | None = None
+) -> float | None:
+    """The share that survives when `baked` is written as `stored`. Under `least` it is refused; None for no update."""
+    tensors = {name: tensor for name, tensor in baked.items() if isinstance(tensor, Baked)}
+    share = _SAMPLE / max(sum(tensor.size for tensor in tensors.values()), 1)
+    runs = min(max(_RUNS // max(len(tensors), 1), 2), 16)
+
+    def measure(wider: DType | None) -> float | None:
+        def of_one(name: str) -> tuple[float, float]:
+            sample = _sample(tensors[name], share, runs)
+            if wider:
+                return _sums(sample, *(_cast(values, wider) for values in _both(sample)))
+            return _sums(sample, *_as_stored(name, tensors[name], stored[name], sample))
+
+        sums = parallel_map(of_one, list(tensors), threads)
+        energy = sum(each for _, each in sums)
+        return sum(each for each, _ in sums) / energy if energy > 0 else None
+
+    def keeps(dtype: DType) -> bool:
+        try:
+            return (measure(dtype) or 0) >= max(least, ENOUGH)
+        except OutOfRangeError:
+            return False
+
+    found = measure(None)
+    if found is None or max(found, 0) >= least:
+        return found
+    types = sorted({stored[name].scheme or str(stored[name].dtype) for name in tensors})
+    better = next((name for name, dtype in _WIDER.items() if keeps(dtype)), None)
+    way_out = f"Use --dtype {better}, which keeps it" if better else "No dtype keeps it: use a higher strength"
+    raise RefusedError(
+        f"Only {max(found, 0):.0%} of the LoRA's update would survive rounding to {' and '.join(types)}, because it "
+        f"is smaller than the steps between that type's values. {way_out}, or accept the loss with --min-survival 0."
+    )
+
+
+def _sample(tensor: Baked, share: float, runs: int) -> _Sample:
+    height = tensor.shape[0]
+    length = math.ceil(height * share / runs)
+    # Each run lies in the middle of its stretch.
+    starts = [(2 * run + 1) * (height - length) // (2 * runs) for run in range(runs)]
+    spans = [(start, start + length) for start in starts] if length * runs < height else [(0, height)]
+    before = np.concatenate([matrix(tensor.before, *span) for span in spans])
+    update = np.concatenate([tensor.update.values(*span) for span in spans])
+    # Damage that the model already has is none of the update's doing.
+    return _Sample(np.nan_to_num(before, posinf=0, neginf=0), update, height / len(before))
+
+
+def _both(sample: _Sample) -> tuple[Array, Array]:
+    return sample.before, sample.before + sample.update
+
+
+def _cast(values: Array, dtype: DType) -> Array:
+    return convert(convert(values.reshape(-1), F32, dtype), dtype, F32)
+
+
+def _as_stored(name: str, tensor: Baked, stored: Tensor, sample: _Sample) -> list[Array]:
+    rounded = []
+    for values, source in zip(_both(sample), (tensor.before, tensor), strict=True):
+        rows = values
+        if stored.dtype.block > 1:
+            rows = np.pad(values.reshape(-1), (0, -values.size % stored.dtype.block)).reshape(-1, stored.dtype.block)
+        elif stored.scheme == "fp8_scaled" and tensor.before.dtype.size == 1:
+            # Weights that already lie on the type's grid stay on it only under the whole tensor's scale.
+            rows = np.concatenate([values, np.full_like(values[:1], tensor_peak(source))])
+        rounded.append(matrix(rounded_like(stored, InMemory(rows), name)).reshape(-1)[: values.size])
+    return rounded
+
+
+def _sums(sample: _Sample, before: Array, after: Array) -> tuple[float, float]:
+    update = sample.update.reshape(-1).astype(np.float64)
+    return sample.weight * float((after - before) @ update), sample.weight * float(update @ update)
