@@ -53,3 +53,7 @@ from .reports.diff import diff as diff
 from .reports.fits import fits as fits
 from .reports.inspect import inspect as inspect
 from .reports.scan import scan as scan
+from .jobs.lora_convert import convert_lora as convert_lora
+from .jobs.lora_convert import merge_loras as merge_loras
+from .jobs.lora_convert import resize_lora as resize_lora
+from .jobs.lora_extract import extract_lora as extract_lora

@@ -93,7 +93,7 @@ def test_a_transposed_scaled_weight_keeps_its_values(tmp_path):
     save_file({"fc.weight": codes.to(torch.float8_e4m3fn), "fc.weight_scale": scale}, tmp_path / "m.safetensors")
     result = ws.open(tmp_path / "m.safetensors").apply(ws.Transpose("fc"))
     assert result["fc.weight"].numpy().tolist() == (codes * scale).T.tolist()
-    assert result.account.changed == {"fc.weight": "transposed, and fp8_scaled to BF16"}
+    assert result.account.changed == {"fc.weight": "transposed; fp8_scaled to BF16"}
 
 
 def test_no_tensor_data_is_read_before_save(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import weightsmith as ws
-from tests.burn import arrays, index_of, read_bpk, write_bpk
+from tests.burn import arrays, index_of, read_bpk, stored, write_bpk
 from tests.files import noise
 
 TORCH = arrays({"fc.weight": (4, 4), "fc.bias": (4,), "ln.weight": (4,), "ln.bias": (4,), "prelu.weight": (4,)})
@@ -41,6 +41,8 @@ def test_an_adapter_outweighs_the_suffix(tmp_path):
     ws.save(ws.open("torch.safetensors").apply(ws.PyTorchToBurn()), "a.safetensors")
     ws.save(ws.open("burn.bpk").apply(ws.BurnToPyTorch()), "b.bpk")
     np.testing.assert_equal((load_file("a.safetensors"), read_bpk(tmp_path / "b.bpk")), (BURN, TORCH))
+    ws.save(ws.normalize(ws.open("torch.safetensors").apply(ws.PyTorchToBurn())), "through.safetensors")
+    np.testing.assert_equal(load_file("through.safetensors"), BURN)
     with pytest.raises(ws.RefusedError, match="Burn reads its layout"):
         ws.save(ws.open("torch.safetensors").apply(ws.PyTorchToBurn()), "c.gguf")
 
@@ -66,9 +68,25 @@ def test_burnpack_to_burnpack_needs_no_kinds(tmp_path):
 
 
 def test_a_merge_across_frameworks_lines_the_weights_up(cli, tmp_path):
-    cli("merge", "burn.bpk", "torch.safetensors", "-o", "out.bpk", "--alpha", "0.5")
+    run = cli("merge", "burn.bpk", "torch.safetensors", "-o", "out.bpk", "--alpha", "0.5")
+    assert "transposed" not in run.out and "renamed" not in run.out
     np.testing.assert_equal(read_bpk(tmp_path / "out.bpk"), BURN)
     assert {name: each["param_id"] for name, each in index_of(tmp_path / "out.bpk")[0]["tensors"].items()} == IDS
+
+
+def test_every_writing_command_keeps_burns_layout(cli, in_samples):
+    commands = [
+        ("lora", "bake", "flux{}", "style.safetensors"),
+        ("lora", "extract", "flux{}", "flux-tuned{}", "--rank", "2"),
+        ("convert", "model{}", "--keep", "vae"),
+        ("combine", "model{}", "vae{}"),
+    ]
+    for name in ("flux", "flux-tuned", "model", "vae"):
+        cli("convert", f"{name}.safetensors", "-o", f"{name}.bpk")
+    for command in commands:
+        for suffix in (".bpk", ".safetensors"):
+            cli(*(word.format(suffix) for word in command), "-o", f"out{suffix}", "--force")
+        assert stored(ws.open("out.bpk")) == stored(ws.open("out.safetensors").apply(ws.PyTorchToBurn())), command
 
 
 def test_a_doubt_stops_the_command_until_it_is_settled(cli, tmp_path):

@@ -38,4 +38,4 @@ def transposed(tensor: Tensor, name: str) -> Tensor:
 
 def widening(before: Tensor, after: Tensor) -> str:
     """What to add to a phrase of the account if a step had to decode a weight."""
-    return f", and {before.scheme} to {after.dtype}" if before.scheme and not after.scheme else ""
+    return f"; {before.scheme} to {after.dtype}" if before.scheme and not after.scheme else ""

@@ -125,6 +125,6 @@ def _is_relative(fit: Fit, region: Region, scale: Scale) -> bool:
     if scale.miniature:  # a fixture may hold anything, but not scores of unknown tensors in place of known ones
         return fit.missing > 0 and fit.strangers > 3 and fit.foreign * len(region.names) > _MANY_TENSORS
     # A derived design has layers of its own in place of some of the network's, or reads other text and differs more.
-    derived = fit.whole and fit.missing > 0 and fit.strangers > 1
+    derived = 0 < fit.missing <= 0.5 and fit.strangers > 1
     changed = bool(fit.wrong or fit.strangers > 1 or (fit.whole and fit.missing))
     return derived or (scale.full and fit.reads_another_encoder and changed)

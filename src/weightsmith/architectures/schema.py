@@ -28,7 +28,8 @@ class Network:
     of it alone is. `canonical` is the naming it was released in, the table's first by default. `siblings`
     are modules that a diffusers folder keeps in subfolders of their own. A `sketch` lists only the layers
     that give it away, and a file must have them all. A `generic` design is common outside diffusion, so that
-    a file alone counts as this network only at a released size.
+    a file alone counts as this network only at a released size. `one_naming` lists the variants for which
+    the table's other namings do not hold.
     """
 
     def __init__(
@@ -45,6 +46,7 @@ class Network:
         siblings: tuple[str, ...] = (),
         sketch: bool = False,
         generic: bool = False,
+        one_naming: tuple[str, ...] = (),
     ) -> None:
         self.kind = kind
         self.title = title
@@ -57,6 +59,7 @@ class Network:
         self.siblings = siblings
         self.sketch = sketch
         self.generic = generic
+        self.one_naming = one_naming
         self.component = kind if kind in COMPONENTS else "other"
 
     def __repr__(self) -> str:
@@ -97,6 +100,13 @@ class Slot(NamedTuple):
     only_for: tuple[str, ...] = ()
     """The denoiser's variants that use it; empty for all."""
     optional: bool = False
+    latents: str | None = None
+    """Whose latent space a VAE must have, where VAEs of the same shapes have several."""
+
+    @property
+    def title(self) -> str:
+        """What to ask for: `SDXL VAE`, `CLIP-L`."""
+        return f"{self.latents} VAE" if self.latents else self.network.title
 
     @property
     def name(self) -> str:

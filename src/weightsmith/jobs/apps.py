@@ -27,6 +27,8 @@ APPS = {
     "kohya": App("kohya", "sdscripts"),
 }
 
+SCALE_READERS = ("comfyui", "forge", "sd.cpp")
+
 
 class Trait(NamedTuple):
     """Something about a file that only `readers` handle. `advice` says how to do without it."""

@@ -12,6 +12,7 @@ from weightsmith.codecs.bitsandbytes import FourBit
 from weightsmith.codecs.blocks.tensors import TYPE_NUMBERS
 from weightsmith.codecs.precisions import Precision, parse_precision
 from weightsmith.codecs.quantised import WithSides
+from weightsmith.codecs.scaled import Scaled
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import UsageError
 from weightsmith.core.tensor import Tensor
@@ -32,6 +33,13 @@ _CONFIG_DTYPE_KEYS = ("torch_dtype", "dtype")
 
 def with_precision(checkpoint: Checkpoint, options: Options, container: str) -> Checkpoint:
     """The checkpoint as one file will hold it: `with_dtypes`, and then `with_scales_described`."""
+    if apps.parse_app(options.get("app")) in apps.SCALE_READERS and (
+        any(precision.kind == "scaled" for precision in requested(options, container))
+        or (not options.get("dtype") and any(isinstance(tensor, Scaled) for tensor in checkpoint.values()))
+    ):
+        from weightsmith.jobs.scaled_forms import named_for_scales
+
+        checkpoint = named_for_scales(checkpoint)
     return with_scales_described(with_dtypes(checkpoint, options, container), options)
 
 

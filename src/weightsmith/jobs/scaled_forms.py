@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from weightsmith.adapters.cast import widened
+from weightsmith.adapters.layout import Layout
 from weightsmith.architectures.identify import identify
-from weightsmith.architectures.identity import Identity
+from weightsmith.architectures.identity import Identity, Part
 from weightsmith.codecs import folding
 from weightsmith.codecs.quantised import WithSides
 from weightsmith.codecs.scaled import FORMATS, SETTINGS, Scaled
@@ -14,7 +15,7 @@ from weightsmith.core.tensor import Tensor
 from weightsmith.jobs import apps
 
 _DIFFUSERS_NAMES = apps.Trait(
-    "scales under diffusers' names", (), "Add --layout original, which ComfyUI and Forge need."
+    "scales under diffusers' names", (), "Use --layout original."
 )
 
 
@@ -23,7 +24,8 @@ def described(checkpoint: Checkpoint, app: str | None) -> Checkpoint:
     checkpoint = _in_one_form(checkpoint, app)
     identity = identify(checkpoint)
     traits = apps.scale_traits(checkpoint)
-    if app is None and has_scales_under_diffusers_names(checkpoint, identity):
+    denoiser = _in_diffusers_names(identity)
+    if denoiser and any(isinstance(checkpoint[name], Scaled) for name in denoiser.names):
         traits.append(_DIFFUSERS_NAMES)
     apps.refuse_misreading(traits, app, checkpoint.origin.path)
     notes = (apps.readers_note(traits),) if traits else ()
@@ -35,12 +37,18 @@ def described(checkpoint: Checkpoint, app: str | None) -> Checkpoint:
     return folding.unfold(checkpoint, prefix_of).derive(notes=notes)
 
 
-def has_scales_under_diffusers_names(checkpoint: Checkpoint, identity: Identity) -> bool:
-    """ComfyUI renames the weights of such a denoiser as it loads them, and leaves their scales behind."""
+def named_for_scales(checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint under names whose scales the apps apply, unless the user has asked for diffusers' own."""
+    if checkpoint.origin.extras.get("layout") == "diffusers" or not _in_diffusers_names(identify(checkpoint)):
+        return checkpoint
+    return checkpoint.apply(Layout("original"))
+
+
+def _in_diffusers_names(identity: Identity) -> Part | None:
+    """A denoiser whose weights ComfyUI renames as it loads them, leaving their scales behind."""
     part = identity.part("denoiser")
-    if part is None or part.network is None or not part.network.convertible:
-        return False
-    return part.naming != part.network.canonical and any(isinstance(checkpoint[name], Scaled) for name in part.names)
+    network = part.network if part and identity.kind != "lora" else None
+    return part if part and network and network.convertible and part.naming != network.canonical else None
 
 
 def _in_one_form(checkpoint: Checkpoint, app: str | None) -> Checkpoint:

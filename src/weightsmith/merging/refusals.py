@@ -73,11 +73,10 @@ def refuse_clashes(
             f"in {ours}. Put {theirs} first: the result then has its further channels."
         )
     lines = [f"\n  {name}: {list(a)} and {list(b)}" for name, (a, b) in list(wrong.items())[:_CLASHES_SHOWN]]
-    more = (
-        f"\n  and {len(wrong) - len(lines):,} more, which `weightsmith diff` lists" if len(wrong) > len(lines) else ""
-    )
+    if len(wrong) > len(lines):
+        lines.append(f"\n  and {len(wrong) - len(lines):,} more, which `weightsmith diff` lists")
     which = f" {_both(first, other)}." if title_of(first.identity) != title_of(other.identity) else ""
-    raise RefusedError(f"{ours} and {theirs} cannot be merged, as their shapes differ.{which}{''.join(lines)}{more}")
+    raise RefusedError(f"{ours} and {theirs} cannot be merged, as their shapes differ.{which}{''.join(lines)}")
 
 
 def refuse_unusable(name: str, tensors: Sequence[Tensor], models: Sequence[Normalized]) -> None:

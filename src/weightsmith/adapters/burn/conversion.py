@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from weightsmith.adapters.burn.evidence import Survey
@@ -98,6 +98,16 @@ def converted(checkpoint: Checkpoint, target: Framework, module_kinds: KindRules
     return _Plan(survey, target).carry_out(chosen)
 
 
+def _without_phrases(checkpoint: Checkpoint, phrases: frozenset[str]) -> Checkpoint:
+    def rest(entries: Mapping[str, str]) -> dict[str, str]:
+        parts = {name: [part for part in text.split("; ") if part not in phrases] for name, text in entries.items()}
+        return {name: "; ".join(left) for name, left in parts.items() if left}
+
+    account = checkpoint.account
+    account = account._replace(changed=rest(account.changed), kept=rest(account.kept))
+    return Checkpoint(checkpoint, checkpoint.metadata, checkpoint.origin, account)
+
+
 class _Move(NamedTuple):
     """The rows of the `sources` are shared out equally among the `targets`. One of the two is a single tensor."""
 
@@ -133,8 +143,13 @@ class _Plan:
             if move.phrase:
                 changed |= {name: move.phrase + widening(checkpoint[name], results[0]) for name in move.sources}
         dropped = {move.sources[0]: "a counter that Burn has no field for" for move in moves if not move.targets}
-        result = checkpoint.derive(tensors, renamed=renamed, changed=changed, kept=self._kept(), dropped=dropped)
-        return with_record(result, Record(self._target, self._kinds, self._pytorch_names, asked))
+        kept, earlier = self._kept(), self._survey.record
+        result = checkpoint.derive(tensors, renamed=renamed, changed=changed, kept=kept, dropped=dropped)
+        phrases = frozenset([*kept.values(), *(move.phrase for move in moves)])
+        # A job turns a Burn file to PyTorch's layout and back, which is nothing to tell its user.
+        if earlier.phrases and self._survey.kinds().items() <= earlier.kinds.items():
+            result, phrases = _without_phrases(result, phrases | earlier.phrases), frozenset()
+        return with_record(result, Record(self._target, self._kinds, self._pytorch_names, asked, phrases))
 
     def _of_module(self, module: Module) -> Iterator[_Move]:
         kind, evidence = self._survey.verdicts[module.path]

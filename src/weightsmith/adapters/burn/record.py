@@ -31,6 +31,8 @@ class Record(NamedTuple):
     """For a Burn tensor whose PyTorch name did not end in the usual way, how it ended."""
     asked: Framework | None = None
     """The layout that the user chose, which outweighs the output's suffix. A later step may work in the other."""
+    phrases: frozenset[str] = frozenset()
+    """What a conversion in this chain wrote in the account, for one that undoes it to take out again."""
     renamed: Mapping[str, str] = {}
     """The renames that had been made when the names above were taken."""
 

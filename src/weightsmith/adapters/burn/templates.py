@@ -50,7 +50,7 @@ class Template:
         if len(mine) != 2 or mine[0] == mine[1]:
             return None
         as_it_is = "linear_as_is" if "bias" in module.shapes else "embedding"
-        return {mine[::-1]: "linear", mine: as_it_is}.get(theirs)
+        return "linear" if theirs == mine[::-1] else as_it_is if theirs == mine else None
 
 
 def _enum_variants(checkpoint: Checkpoint) -> set[str]:

@@ -1,8 +1,8 @@
 """AuraFlow, with Pony V7."""
 
 from weightsmith.architectures.networks.t5 import PILE_T5
-from weightsmith.architectures.networks.vae import VAE
-from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, encoder_slot, variant
+from weightsmith.architectures.networks.vae import SDXL_VAE_SLOT
+from weightsmith.architectures.schema import Family, Network, denoiser_slot, encoder_slot, variant
 from weightsmith.architectures.table import Table
 
 _MLP = """
@@ -43,7 +43,7 @@ FAMILY = Family(
     (
         denoiser_slot(Network("denoiser", "AuraFlow", _TABLE, _VARIANTS, gguf="aura")),
         encoder_slot(PILE_T5),
-        Slot(VAE, "vae.", "vae", needs="sd"),
+        SDXL_VAE_SLOT._replace(prefix="vae."),
     ),
     rank=180,
     claims="auraflow|ponyv7",

@@ -2,8 +2,8 @@
 
 from weightsmith.architectures.networks.blocks import PIXART
 from weightsmith.architectures.networks.t5 import T5
-from weightsmith.architectures.networks.vae import VAE
-from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, encoder_slot, variant
+from weightsmith.architectures.networks.vae import SDXL_VAE_SLOT
+from weightsmith.architectures.schema import Family, Network, denoiser_slot, encoder_slot, variant
 from weightsmith.architectures.table import Table
 
 _INPUTS = """
@@ -34,7 +34,7 @@ FAMILY = Family(
     (
         denoiser_slot(Network("denoiser", "PixArt", _TABLE, _VARIANTS)),
         encoder_slot(T5)._replace(needs="t5-xxl"),
-        Slot(VAE, "vae.", "vae", needs="sd"),
+        SDXL_VAE_SLOT._replace(prefix="vae."),
     ),
     rank=170,
     claims="pixart",

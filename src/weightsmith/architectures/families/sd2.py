@@ -13,12 +13,14 @@ _VARIANTS = [
     variant("unclip", _SIZES, label=1536),
     variant("unclip", _SIZES, label=2048),
 ]
+# diffusers calls unCLIP's label_emb class_embedding, where the shared table has SDXL's add_embedding.
+_UNET = Network("denoiser", "SD2", unet.UNET, _VARIANTS, convertible=True, gguf="sd1", one_naming=("unclip",))
 
 FAMILY = Family(
     "sd2",
     "Stable Diffusion 2.x",
     (
-        denoiser_slot(Network("denoiser", "SD2", unet.UNET, _VARIANTS, convertible=True, gguf="sd1"), "unet"),
+        denoiser_slot(_UNET, "unet"),
         Slot(
             CLIP_H,
             "cond_stage_model.model.",

@@ -52,6 +52,7 @@ transformer_blocks.{layer}
     mlp.fc[1,2]        | linear ?
     adaLN_modulation.1 | linear 6w,w
 """
+_IP_ADAPTER = Table("original", "ip_adapter.{i}.[to_k_ip,to_v_ip,norm_ip.linear] | linear ?", signs="norm_ip")
 
 _VARIANTS = [
     variant("medium", w=1536, text=4096, layer=24),
@@ -70,12 +71,13 @@ FAMILY = Family(
         encoder_slot(CLIP_L, lora="te1 te"),
         encoder_slot(CLIP_G, "text_encoder_2", "te2"),
         encoder_slot(T5, "text_encoder_3", "te3")._replace(needs="t5-xxl", optional=True),
-        Slot(VAE, "first_stage_model.", "vae", needs="flux1"),
+        Slot(VAE, "first_stage_model.", "vae", needs="flux1", latents="SD3"),
     ),
     rank=100,
     claims="sd3|stablediffusionv3|stablediffusion3",
     addons=(
         Network("controlnet", "SD3 ControlNet", _CONTROLNET, _VARIANTS),
         Network("controlnet", "SD3.5 ControlNet", _IMAGE_CONTROLNET, _VARIANTS[-1:], sketch=True),
+        Network("ip_adapter", "SD3.5 IP-adapter", _IP_ADAPTER, [variant(None)], sketch=True),
     ),
 )

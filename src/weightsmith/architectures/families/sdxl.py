@@ -2,7 +2,7 @@
 
 from weightsmith.architectures.networks import unet, unet_addons
 from weightsmith.architectures.networks.clip import CLIP_G, CLIP_L
-from weightsmith.architectures.networks.vae import SD_VAE_SLOT
+from weightsmith.architectures.networks.vae import SDXL_VAE_SLOT
 from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
 from weightsmith.architectures.table import Table
 
@@ -26,7 +26,7 @@ FAMILY = Family(
         denoiser_slot(Network("denoiser", "SDXL", unet.UNET, _VARIANTS, convertible=True, gguf="sdxl"), "unet"),
         Slot(CLIP_L, "conditioner.embedders.0.transformer.", "text_encoder", lora=("lora_te1_", "lora_te_")),
         Slot(CLIP_G, "conditioner.embedders.1.model.", "text_encoder_2", lora=("lora_te2_",)),
-        SD_VAE_SLOT,
+        SDXL_VAE_SLOT,
     ),
     rank=20,
     claims="sdxl|stablediffusionxl|pony|illustrious|noobai",

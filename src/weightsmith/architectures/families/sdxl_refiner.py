@@ -2,7 +2,7 @@
 
 from weightsmith.architectures.networks import unet
 from weightsmith.architectures.networks.clip import CLIP_G
-from weightsmith.architectures.networks.vae import SD_VAE_SLOT
+from weightsmith.architectures.networks.vae import SDXL_VAE_SLOT
 from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
 
 _SIZES = unet.unet_sizes((384, 768, 1536, 1536), (0, 4, 4, 0), text=1280, label=2560)
@@ -14,7 +14,7 @@ FAMILY = Family(
     (
         denoiser_slot(_UNET, "unet"),
         Slot(CLIP_G, "conditioner.embedders.0.model.", "text_encoder_2", lora=("lora_te2_", "lora_te_")),
-        SD_VAE_SLOT,
+        SDXL_VAE_SLOT,
     ),
     rank=150,
     claims="sdxlrefiner|stablediffusionxlv1refiner",

@@ -36,6 +36,14 @@ visual / model.visual | - | optional if=tower
     blocks.{i}.norm[1,2]           | rms_norm ?
     blocks.{i}.attn.[qkv,proj]     | linear ?
     blocks.{i}.mlp.[gate,up,down]_proj | linear ?
+model / * | - | optional if=pixtral
+    multi_modal_projector.[linear_1,linear_2,patch_merger.merging_layer] | linear ?
+    [multi_modal_projector.norm,vision_tower.ln_pre] | rms_norm ?
+    vision_tower.patch_conv        | conv ? precise
+    vision_tower.transformer.layers.{i}
+        [attention,ffn]_norm       | rms_norm ?
+        attention.[q,k,v,o]_proj   | linear ?
+        feed_forward.[gate,up,down]_proj | linear ?
 """
 
 _SIGNS = "input_layernorm gate_proj embed_tokens post_attention_layernorm blk token_embd"
@@ -61,7 +69,7 @@ QWEN3_06B = _qwen3("qwen3_06b", "0.6B", w=1024, q=2048, m=3072, layer=28)
 QWEN25_VL = _encoder(
     "qwen25_7b", "Qwen2.5-VL 7B", _LLAMA, "qwen2vl", w=3584, q=3584, kv=512, m=18944, layer=28, tower=1
 )
-MISTRAL3 = _encoder("mistral3_24b", "Mistral3 24B", _LLAMA, None, w=5120, q=4096, kv=1024, m=32768, layer=40)
+MISTRAL3 = _encoder("mistral3_24b", "Mistral3 24B", _LLAMA, None, w=5120, q=4096, kv=1024, m=32768, layer=40, pixtral=1)
 # The vocabulary alone tells Llama 3, plain or with LLaVA's image tokens, from Mistral 7B.
 _VOCABULARIES = ({"vocabulary": 128256}, {"vocabulary": 128320})
 LLAMA3 = _encoder("llama", "Llama3 8B", _LLAMA, None, *_VOCABULARIES, w=4096, q=4096, kv=1024, m=14336, layer=32)

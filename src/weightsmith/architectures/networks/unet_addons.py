@@ -22,12 +22,11 @@ _IP_ADAPTER = Table(
     """
     ip_adapter.{i}
         to_[k,v]_ip                    | linear ?,text
-        to_[q,k,v,out]_lora            | linear ? optional
+        to_[q,k,v,out]_lora
+            [down,up]                  | linear ? if=face
     image_proj | if=plain
-        proj                           | linear ?
-        norm                           | layer_norm text
-    image_proj | optional
-        proj.{j}                       | linear ?
+        proj / proj.{j}                | linear ?
+        norm                           | layer_norm text optional
     image_proj / image_proj.perceiver_resampler | if=resampler
         latents                        | parameter ? optional
         proj_in                        | linear ?
@@ -66,7 +65,8 @@ def ip_adapter(title: str, text: int) -> Network:
     variants = [
         variant(None, text=text, plain=1),
         variant("plus", text=text, resampler=1),
-        variant("faceid-plus", text=text, plain=1, resampler=1),
+        variant("faceid", text=text, plain=1, face=1),
+        variant("faceid-plus", text=text, plain=1, resampler=1, face=1),
     ]
     return Network("ip_adapter", f"{title} IP-adapter", _IP_ADAPTER, variants)
 

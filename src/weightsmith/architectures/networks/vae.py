@@ -157,5 +157,6 @@ STAGE_A = Network(
 
 NETWORKS = (VAE, FLUX2_VAE, TAESD, TAESD_HALF, DC_AE, STAGE_A)
 
-SD_VAE_SLOT = Slot(VAE, "first_stage_model.", "vae", needs="sd")
-FLUX_VAE_SLOT = Slot(VAE, "vae.", "vae", needs="flux1")
+SD_VAE_SLOT = Slot(VAE, "first_stage_model.", "vae", needs="sd", latents="SD1")
+SDXL_VAE_SLOT = SD_VAE_SLOT._replace(latents="SDXL")
+FLUX_VAE_SLOT = Slot(VAE, "vae.", "vae", needs="flux1", latents="Flux.1")
