@@ -83,9 +83,9 @@ def test_reports(form, cli, samples, tmp_path):
 
 def test_extraction_and_splitting(form, cli, samples, tmp_path):
     tuned = tmp_path / "tuned.safetensors"
-    ws.bake(form[1], [samples / "detail.safetensors"], tuned)
+    ws.bake_lora(form[1], [samples / "detail.safetensors"], tuned)
     cli("lora", "extract", form[0], tuned, "-o", tmp_path / "lora.safetensors", "--rank", 24, "--dtype", "f32")
-    ws.bake(form[1], [tmp_path / "lora.safetensors"], tmp_path / "again.safetensors")
+    ws.bake_lora(form[1], [tmp_path / "lora.safetensors"], tmp_path / "again.safetensors")
     again = values(tmp_path / "again.safetensors")
     assert all(np.abs(again[name] - array).max() < 1e-5 for name, array in values(tuned).items())
 

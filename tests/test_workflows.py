@@ -77,6 +77,8 @@ def test_a_baked_lora_gives_the_image_of_a_loaded_one(cli):
     for name, targets in (("unet", ["to_q", "to_v", "conv1"]), ("text_encoder", ["q_proj", "fc1"])):
         network = getattr(pipeline, name)
         network.add_adapter(peft.LoraConfig(r=4, lora_alpha=4, target_modules=targets, init_lora_weights=False))
+        for key, parameter in network.named_parameters():
+            parameter.data *= 30 if "lora_B" in key else 1
         layers[f"{name}_lora_layers"] = peft.get_peft_model_state_dict(network, save_embedding_layers=False)
     pipeline.save_lora_weights("lora", **layers)
     loaded = image(pipeline)
@@ -86,7 +88,7 @@ def test_a_baked_lora_gives_the_image_of_a_loaded_one(cli):
     cli(*["lora", "bake", "one.safetensors", "kohya.safetensors", "-o", "baked.safetensors"])
     cli(*f"convert baked.safetensors {BACK}".split())
     assert np.abs(loaded - plain).max() > 1e-2
-    np.testing.assert_allclose(image(load("back")), loaded, atol=1e-4)
+    np.testing.assert_allclose(image(load("back")), loaded, atol=1e-5)
 
 
 def test_an_old_ckpt_becomes_a_pruned_half_file(cli, samples):

@@ -36,6 +36,10 @@ from .jobs.combine import combine as combine
 from .jobs.convert import convert as convert
 from .jobs.executors import cluster as cluster
 from .jobs.lora_bake import bake_lora as bake_lora
+from .jobs.lora_convert import convert_lora as convert_lora
+from .jobs.lora_convert import merge_loras as merge_loras
+from .jobs.lora_convert import resize_lora as resize_lora
+from .jobs.lora_extract import extract_lora as extract_lora
 from .jobs.match import match as match
 from .jobs.merge import merge as merge
 from .jobs.meta import set_metadata as set_metadata
@@ -53,7 +57,3 @@ from .reports.diff import diff as diff
 from .reports.fits import fits as fits
 from .reports.inspect import inspect as inspect
 from .reports.scan import scan as scan
-from .jobs.lora_convert import convert_lora as convert_lora
-from .jobs.lora_convert import merge_loras as merge_loras
-from .jobs.lora_convert import resize_lora as resize_lora
-from .jobs.lora_extract import extract_lora as extract_lora

@@ -33,7 +33,7 @@ def network_rows():
 
 def table_under(heading):
     section = (DOCS / "families.md").read_text("utf-8").split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return [line for line in section.splitlines() if line.startswith("| `")]
+    return [line for line in section.splitlines() if line.startswith("| `")][1:]
 
 
 def test_the_table_of_families():

@@ -39,7 +39,9 @@ def test_either_half_of_a_complex_number_counts(tmp_path):
     assert "2 NaN and 1 Inf" in ws.check(tmp_path / "a.pt")["findings"][0]["problem"]
 
 
-@pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"])
+@pytest.mark.parametrize(
+    "name", ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+)
 def test_blocks_are_judged_as_gguf_decodes_them(name):
     dtype = BLOCK_TYPES[name]
     data = np.random.default_rng(0).integers(0, 256, 500 * dtype.size, np.uint8)

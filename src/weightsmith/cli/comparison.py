@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeAlias
@@ -23,7 +22,6 @@ HEADLINES = {
 
 _SHOWN, _VALUE_WIDTH, _LABEL_WIDTH, _LONGEST_BAR, _MOST_BARS = 3, 60, 24, 60, 120
 _MOST_ROWS, _MOST_COLUMNS = 400, 80
-_EIGHTHS = " ▏▎▍▌▋▊▉█"
 
 
 def percent(share: float | None) -> str:
@@ -92,7 +90,7 @@ def _print_bars(groups: Mapping[str, Mapping[str, Report]]) -> None:
         for name, label in labels.items():
             share = rows[name]["relative_difference"]
             figures = f"{percent(share):>10}  {cosine(rows[name]['cosine']):>9}"
-            bar = _bar((share or 0) / top * room)
+            bar = output.bar((share or 0) / top * room)
             print(f"  {label:{width}}  {figures}" + (f"  {styled(bar, 'cyan')}" if bar else ""))
         if len(rows) > len(labels):
             print(f"  and {len(rows) - len(labels):,} more, which --json lists")
@@ -100,14 +98,6 @@ def _print_bars(groups: Mapping[str, Mapping[str, Report]]) -> None:
 
 def _shortened(label: str) -> str:
     return label if len(label) <= _LABEL_WIDTH else "..." + label[3 - _LABEL_WIDTH :]
-
-
-def _bar(length: float) -> str:
-    """Any difference at all gets a mark."""
-    if not (sys.stdout.encoding or "").lower().startswith("utf"):
-        return "#" * max(round(length), length > 0)
-    full, eighths = divmod(max(round(8 * length), length > 0), 8)
-    return (_EIGHTHS[-1] * full + _EIGHTHS[eighths]).rstrip()
 
 
 def write_html(report: Report, path: PathLike, force: bool) -> None:

@@ -78,6 +78,12 @@ def add_writing(parser: argparse.ArgumentParser, required: bool = True, app: boo
     add_threads(group)
 
 
+def add_baking(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--allow-unmatched", action="store_true", help="go on if some LoRA layers find no target")
+    survival = "the share of the LoRAs' update that must outlive the rounding (default: 0.9)"
+    parser.add_argument("--min-survival", type=float, metavar="SHARE", help=survival)
+
+
 def pair(text: str) -> tuple[str, str]:
     """An argument of the form LEFT=RIGHT."""
     left, equals, right = text.partition("=")
@@ -98,7 +104,7 @@ def open_options(args: argparse.Namespace) -> OpenOptions:
 
 def job_options(args: argparse.Namespace, progress: Progress | None = None) -> Options:
     return {
-        **open_options(args),
+        **open_options(args),  # type: ignore[typeddict-item]
         "dtype": args.dtype,
         "rules": dict(args.rule),
         "app": args.app,

@@ -11,17 +11,14 @@ import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from weightsmith.core.workers import Progress
-
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
 
 # Control characters could move the cursor or retitle the window, and direction marks could disguise a name.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u2028\u2029\ud800-\udfff]")
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
+_EIGHTHS = " ▏▎▍▌▋▊▉█"
 _LABEL_WIDTH, _PAGE_WIDTH = 30, 110
 
 
@@ -50,21 +47,12 @@ def print_rows(rows: Sequence[tuple[str, str]]) -> None:
         print(f"  {styled(label.ljust(width), 'cyan')}  " + f"\n{indent}".join(lines))
 
 
-def console(stderr: bool = False) -> Console:
-    """A console that reads no markup in strings. Style with `rich.text.Text` or `style=`."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def grid(*styles: str) -> Table:
-    """Borderless columns, one for each style, whose long values fold rather than being cut."""
-    from rich.table import Table
-
-    table = Table.grid(padding=(0, 2))
-    for style in styles:
-        table.add_column(style=style, overflow="fold")
-    return table
+def bar(length: float) -> str:
+    """A bar of this many columns. Any length above zero gets a mark."""
+    if not (sys.stdout.encoding or "").lower().startswith("utf"):
+        return "#" * max(round(length), length > 0)
+    full, eighths = divmod(max(round(8 * length), length > 0), 8)
+    return (_EIGHTHS[-1] * full + _EIGHTHS[eighths]).rstrip()
 
 
 def emit(record: Mapping[str, Any]) -> None:
@@ -86,12 +74,13 @@ def progress_bar(label: str) -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich import progress
+    from rich import console, progress
 
+    stderr = console.Console(stderr=True)
     columns = (progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeRemainingColumn())
-    with progress.Progress(label, *columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    with progress.Progress(label, *columns, console=stderr, transient=True, redirect_stdout=False) as shown:
+        task = shown.add_task("", total=None)
+        yield lambda done, total: shown.update(task, completed=done, total=total)
 
 
 def size(nbytes: int) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numkong
@@ -14,7 +15,7 @@ from weightsmith.core.sharing import lease
 from weightsmith.core.tensor import Array, Tensor
 from weightsmith.core.views import Computed
 
-_SIMD_NAMES = {F32: "f32", F16: "f16", BF16: "bf16", F8_E4M3: "e4m3", F8_E5M2: "e5m2"}
+_SIMD_NAMES: dict[DType, Any] = {F32: "f32", F16: "f16", BF16: "bf16", F8_E4M3: "e4m3", F8_E5M2: "e5m2"}
 
 
 class OutOfRangeError(RefusedError):
@@ -24,7 +25,7 @@ class OutOfRangeError(RefusedError):
 @cache
 def largest(dtype: DType) -> float:
     """The largest finite value of a float type."""
-    return float(ml_dtypes.finfo(dtype.numpy).max)
+    return float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
 
 
 def peak(values: Array) -> float:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Unpack
 
 from weightsmith.adapters.burn.record import as_pytorch
 from weightsmith.adapters.embedding import PlainEmbedding
-from weightsmith.adapters.filter import Filter, Selectors
+from weightsmith.adapters.filter import Filter
+from weightsmith.adapters.patterns import Selectors
 from weightsmith.adapters.rename import Rename, Rules
 from weightsmith.core.adapter import Chain
 from weightsmith.core.locations import PathLike

@@ -31,10 +31,13 @@ def bake_lora(
     *,
     blocks: BlockSpec | None = None,
     allow_unmatched: bool = False,
-    min_survival: float = ENOUGH,
+    min_survival: float | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Add `loras` to `model` and write it to `out`. Each is a path, `"FILE:STRENGTH"` or `(path, strength)`."""
+    """Add `loras` to `model` and write it to `out`. Each is a path, `"FILE:STRENGTH"` or `(path, strength)`.
+
+    The run is refused if less than `min_survival` (by default 0.9) of the update would outlive the rounding.
+    """
     with ExitStack() as stack:
         checkpoint = stack.enter_context(opened(model, options))
         uses = stack.enter_context(opened_uses(loras, options))
@@ -59,9 +62,10 @@ def baked_for(
     *,
     blocks: BlockSpec | None = None,
     allow_unmatched: bool = False,
-    min_survival: float = ENOUGH,
+    min_survival: float | None = None,
 ) -> Checkpoint:
     """The model with the LoRAs and their trigger words, if enough of them will survive being saved to `out`."""
+    min_survival = ENOUGH if min_survival is None else min_survival
     if not 0 <= min_survival <= 1:
         raise UsageError(f"--min-survival is a share from 0 to 1, not {min_survival:g}.")
     baked = checkpoint.apply(Bake(*uses, blocks=blocks, allow_unmatched=allow_unmatched))

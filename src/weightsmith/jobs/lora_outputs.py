@@ -9,7 +9,7 @@ from typing import Any
 from weightsmith.architectures.identity import Identity
 from weightsmith.architectures.schema import Family
 from weightsmith.codecs.precisions import parse_precision
-from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.checkpoint import Checkpoint, Origin
 from weightsmith.core.errors import RefusedError, UsageError
 from weightsmith.core.locations import PathLike
 from weightsmith.core.tensor import Tensor
@@ -50,7 +50,8 @@ class LoraWriter:
             raise UsageError(f"A LoRA is one file. Write it as {Path(out).name}.safetensors.")
         self._options = options.copy()
         self._options["dtype"] = None  # Factors are rounded here, and alphas never.
-        self._empty = Checkpoint({}, origin=parents[0].origin._replace(extras={})).using(*parents)
+        # The result has nothing of its parents' containers, such as Burn's layout or a folder's configs.
+        self._empty = Checkpoint({}, origin=Origin(parents[0].origin.path)).using(*parents)
         if target_of(out) == "safetensors":
             plan(self._empty, out, self._options)
         self.tensors: dict[str, Tensor] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack
 from os import PathLike as OsPath
-from typing import Any, Unpack, cast
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import UsageError
@@ -15,7 +15,10 @@ from weightsmith.jobs.options import Options
 from weightsmith.jobs.save import Result, save
 from weightsmith.merging.merge import Merge, MergeOptions
 from weightsmith.merging.methods import get_method
-from weightsmith.merging.recipe import describe_recipe, read_recipe
+from weightsmith.merging.recipe import describe_recipe, read_recipe, with_settings
+
+if TYPE_CHECKING:
+    from weightsmith.lora.uses import LoraSpec
 
 
 class MergeJobOptions(MergeOptions, Options, total=False):
@@ -23,9 +26,16 @@ class MergeJobOptions(MergeOptions, Options, total=False):
 
 
 def merge(
-    models: Sequence[Input], out: PathLike, *, base: Input | None = None, **options: Unpack[MergeJobOptions]
+    models: Sequence[Input],
+    out: PathLike,
+    *,
+    base: Input | None = None,
+    loras: Sequence[LoraSpec] = (),
+    allow_unmatched: bool = False,
+    min_survival: float | None = None,
+    **options: Unpack[MergeJobOptions],
 ) -> Result:
-    """Merge `models` and write the result to `out`, under the first model's names.
+    """Merge `models`, bake `loras` into that as `bake_lora` does, and write it under the first model's names.
 
     With `add-difference` or `train-difference` and no `base`, the last of three models is the base, as in A1111.
     """
@@ -40,5 +50,12 @@ def merge(
         first, *others = (stack.enter_context(opened(model, shared)) for model in models)
         origin = None if base is None else stack.enter_context(opened(base, shared))
         merged = first.apply(Merge(*others, base=origin, **own))
+        if loras:
+            from weightsmith.jobs.lora_bake import baked_for
+            from weightsmith.jobs.lora_inputs import opened_uses
+
+            uses = stack.enter_context(opened_uses(loras, shared))
+            merged = baked_for(merged, uses, out, shared, allow_unmatched=allow_unmatched, min_survival=min_survival)
+            merged = merged.derive(metadata=with_settings(merged.metadata, loras=[use.entry for use in uses]))
         recipe = describe_recipe(read_recipe(merged.metadata) or {})
         return save(merged.derive(figures={"recipe": lambda: recipe}), out, **shared)

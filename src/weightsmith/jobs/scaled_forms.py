@@ -14,9 +14,7 @@ from weightsmith.core.dtypes import I8
 from weightsmith.core.tensor import Tensor
 from weightsmith.jobs import apps
 
-_DIFFUSERS_NAMES = apps.Trait(
-    "scales under diffusers' names", (), "Use --layout original."
-)
+_DIFFUSERS_NAMES = apps.Trait("scales under diffusers' names", (), "Use --layout original.")
 
 
 def described(checkpoint: Checkpoint, app: str | None) -> Checkpoint:

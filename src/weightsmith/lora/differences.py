@@ -51,7 +51,7 @@ def _same(fine: Tensor, coarse: Tensor, span: tuple[int, int]) -> bool:
     if fine.scheme or coarse.scheme:
         return np.array_equal(floats(fine, *span), floats(coarse, *span))
     if fine.dtype == coarse.dtype:
-        return np.array_equal(*(tensor.read(*span).view(np.uint8) for tensor in (fine, coarse)))
+        return np.array_equal(fine.read(*span).view(np.uint8), coarse.read(*span).view(np.uint8))
     pairs = ((floats(a, *span), b) for a, b in ((fine, coarse), (coarse, fine))[: 1 + (fine.nbytes == coarse.nbytes)])
     return any(
         peak(values) <= largest(other.dtype) and np.array_equal(values.astype(other.dtype.numpy), other.read(*span))

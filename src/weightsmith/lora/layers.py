@@ -91,7 +91,7 @@ def _layer(patches: list[tuple[int, Patch]]) -> Layer:
 
 
 def _heights(target: Target, patches: Sequence[Patch]) -> tuple[int, ...]:
-    rows, known = None, {}
+    rows, known = None, dict[int, int]()
     for patch in patches:
         assert patch.target is not None
         first, stop = patch.target.span

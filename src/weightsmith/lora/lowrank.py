@@ -52,7 +52,7 @@ class Rank(NamedTuple):
                 raise UsageError(f"{option} is a share above 0 and at most 1, not {value:g}.")
         return self
 
-    def count(self, sigma: Array, energy: float) -> int:
+    def kept(self, sigma: Array, energy: float) -> int:
         """`sigma` holds the leading singular values of a matrix whose squared norm is `energy`."""
         count = len(sigma)
         if self.sv_ratio:
@@ -88,7 +88,7 @@ def _of_factors(up: Array, down: Array, rank: Rank) -> Truncated:
     u, sigma, vt = np.linalg.svd(left @ right.T, full_matrices=False)
     sigma = sigma[: min(len(up), down.shape[1])]
     energy = float(sigma @ sigma)
-    count = rank.count(sigma, energy)
+    count = rank.kept(sigma, energy)
     # The singular vectors come from the factors themselves, so neither Q is ever formed.
     inverse = _inverse_roots(sigma[:count])
     new_up, new_down = up @ (right.T @ vt[:count].T * inverse), (left.T @ u[:, :count] * inverse).T @ down
@@ -102,7 +102,7 @@ def _triangle(thin: Array) -> Array:
     try:
         return np.linalg.cholesky(thin.T @ thin).T
     except np.linalg.LinAlgError:  # The columns are not independent.
-        return np.linalg.qr(thin, mode="r")
+        return np.asarray(np.linalg.qr(thin, mode="r"))
 
 
 def _gathered(update: Update) -> tuple[Array, float]:
@@ -122,7 +122,7 @@ def _of_matrix(dense: Array, energy: float, rank: Rank, seed: int) -> Truncated:
     guess = min(dense.shape) if rank.sv_cumulative else min(_FIRST_GUESS, limit) if rank.criteria else limit
     while True:
         left, sigma, right = _leading(dense, energy, guess, seed)
-        count = rank.count(sigma, energy)
+        count = rank.kept(sigma, energy)
         if count <= guess or guess >= limit:
             break
         guess = min(2 * guess, limit)

@@ -41,6 +41,11 @@ def with_recipe(
     return {key: value for key, value in metadata.items() if key not in _OTHER_KEYS} | {KEY: json.dumps(recipe)}
 
 
+def with_settings(metadata: Mapping[str, str], **settings: Any) -> dict[str, str]:
+    """`metadata` with more settings in its recipe."""
+    return {**metadata, KEY: json.dumps({**(read_recipe(metadata) or {}), **settings})}
+
+
 def read_recipe(metadata: Mapping[str, str]) -> dict[str, Any] | None:
     """A file's recipe as plain data, whichever tool wrote it."""
     recipe = opened(metadata.get(KEY))

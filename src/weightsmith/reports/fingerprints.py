@@ -110,7 +110,7 @@ def _understood(checkpoint: Checkpoint) -> tuple[dict[str, _Weight], bool] | Non
 
 
 def _unprefixed(weights: dict[str, _Weight]) -> dict[str, _Weight]:
-    start = os.path.commonprefix(list(weights)).rfind(".") + 1
+    start = os.path.commonprefix(list(weights)).rfind(".") + 1  # noqa: RUF071 (these are not paths)
     return {name[start:]: weight for name, weight in weights.items()}
 
 

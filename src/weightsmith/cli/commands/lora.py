@@ -43,9 +43,7 @@ def _bake(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a checkpoint or one network, in any layout")
     parser.add_argument("loras", nargs="+", metavar=_USE, help=_USE_HELP)
     parser.add_argument("--blocks", metavar="LIST", help=_BLOCKS_HELP)
-    parser.add_argument("--allow-unmatched", action="store_true", help="go on if some layers find no target")
-    survival = "the share of the update that must outlive the rounding (default: 0.9)"
-    parser.add_argument("--min-survival", type=float, metavar="SHARE", help=survival)
+    options.add_baking(parser)
     options.add_writing(parser)
     options.set_up(parser, _run_bake, "lora bake flux.safetensors style.safetensors:0.8 -o baked.safetensors")
 

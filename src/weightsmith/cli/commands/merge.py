@@ -27,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--normalize", action="store_true", help="divide the weights by their sum")
     add("--any-sum", action="store_true", help="use weights that do not sum to 1 as they are")
     add("--prediction", metavar="eps|v", help="what to mark the result as, where the inputs disagree")
+    add("--lora", action="append", default=[], metavar="FILE[:STRENGTH]", help="bake this into the result (repeatable)")
+    options.add_baking(group)
     options.add_writing(parser)
     options.set_up(
         parser,
@@ -44,6 +46,9 @@ def run(args: argparse.Namespace) -> int:
             args.models,
             args.output,
             base=args.base,
+            loras=args.lora,
+            allow_unmatched=args.allow_unmatched,
+            min_survival=args.min_survival,
             method=args.method,
             alpha=args.alpha,
             weights=args.weights,
