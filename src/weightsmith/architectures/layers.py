@@ -1,6 +1,6 @@
 """What the tables say about one tensor: its module's kind, its block, and how it bears quantising."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from weightsmith.architectures.canonical import part_prefixes
@@ -59,11 +59,21 @@ def block_names(identity: Identity) -> list[str]:
         if outer := outer_block(part.component, part.slot):
             names.append(outer)
         elif part.network:
-            templates = [row.flags.get("block", "") for row in part.network.table.rows]
-            stems = [_block_stem(template) for template in templates]
-            blocks = {block for name in part.names if (block := layer_of(identity, name).block)}
-            names += sorted(blocks, key=lambda block: (stems.index(_block_stem(block)), len(block), block))
+            names += in_block_order(identity, filter(None, (layer_of(identity, name).block for name in part.names)))
     return list(dict.fromkeys(names))
+
+
+def in_block_order(identity: Identity, blocks: Iterable[str]) -> list[str]:
+    """Each of these blocks once, in the order of `block_names`. Those that no table has come last."""
+    encoders = [outer_block(part.component, part.slot) for part in identity.parts if part.component == "text_encoder"]
+    rows = (row for part in identity.parts if part.network for row in part.network.table.rows)
+    stems = [*encoders, *dict.fromkeys(_block_stem(row.flags.get("block", "")) for row in rows)]
+
+    def place(block: str) -> tuple[int, int, str]:
+        stem = block if block in encoders else _block_stem(block)
+        return stems.index(stem) if stem in stems else len(stems), len(block), block
+
+    return sorted(set(blocks), key=place)
 
 
 def _block_stem(block: str) -> str:

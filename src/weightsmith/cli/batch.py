@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 from weightsmith.cli import output
 from weightsmith.cli.account import as_record, run_job, show
 from weightsmith.cli.options import job_options
-from weightsmith.jobs.batch import FORMATS, Outcome, batch, is_pattern
+from weightsmith.core.wildcards import is_pattern
+from weightsmith.jobs.batch import FORMATS, Outcome, batch
 from weightsmith.jobs.executors import cluster
 from weightsmith.jobs.save import Result
 

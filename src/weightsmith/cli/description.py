@@ -30,7 +30,7 @@ _KINDS = {
 _ALGORITHMS = {"lora": "LoRA", "loha": "LoHa", "lokr": "LoKr", "dora": "DoRA"}
 _FORMATS = {"pytorch": "PyTorch", "gguf": "GGUF", "burnpack": "Burnpack"}
 _LOOSE = {"ema": "EMA copies", "schedules": "noise schedules", "markers": "markers", "unknown": "not understood"}
-_SHORT, _LONG, _MOST_ROWS = 100, 600, 40
+_SHORT, _LONG, _MOST_ROWS, _BAR = 100, 600, 40, 48
 
 
 def show(record: Record, spaced: bool = False) -> None:
@@ -38,9 +38,11 @@ def show(record: Record, spaced: bool = False) -> None:
         print()
     print(safe(record["path"]))
     print(output.styled(safe(_headline(record)), "bold"))
+    notes = [("note", note) for note in record["notes"]]
     sections = {
-        "": [*_overview(record), *_parts(record), *_places(record), *(("note", note) for note in record["notes"])],
+        "": [*_overview(record), *_parts(record), *_update(record), *_places(record), *notes],
         "Prompt": list(_prompt(record)),
+        "Strength by block (the norm of the update)": list(_norms(record.get("norms", {}))),
         "Evidence": [("-", line) for line in record["evidence"]],
         "Training": [(label, _flat(value, _LONG)) for label, value in record["training"].items()],
         "Other metadata": list(_other_metadata(record)),
@@ -96,6 +98,37 @@ def _part(part: Record) -> str:
 def _titled(part: Record) -> str:
     title, variant = str(part["title"]), part["variant"]
     return title if variant in (None, title.lower()) else f"{title} ({variant})"
+
+
+def _update(record: Record) -> Rows:
+    if record.get("ranks"):
+        yield "rank", _by_layers(record["ranks"])
+        if record["alphas"] is not None:
+            yield "alpha", _by_layers(record["alphas"]) or "none, so the update counts in full"
+    if record.get("blocks"):
+        yield "blocks", _flat(_runs(record["blocks"]), _LONG)
+
+
+def _by_layers(counts: Mapping[str, int]) -> str:
+    values = list(counts) if len(counts) < 2 else [f"{value} in {count(n, 'layer')}" for value, n in counts.items()]
+    return _flat(values, _SHORT)
+
+
+def _runs(blocks: list[str]) -> list[str]:
+    """IN04, IN05 and IN06 as IN04-IN06, which `--blocks` also reads."""
+    runs: list[list[str]] = []
+    for block in blocks:
+        stem = block.rstrip("0123456789")
+        if runs and stem != block and runs[-1][-1] == f"{stem}{int(block[len(stem) :]) - 1:02}":
+            runs[-1][1:] = [block]
+        else:
+            runs.append([block])
+    return ["-".join(run) for run in runs]
+
+
+def _norms(norms: Mapping[str, float]) -> Rows:
+    top = max(norms.values(), default=0) or 1
+    yield from ((block, f"{norm:<9.3g} {output.bar(_BAR * norm / top)}") for block, norm in norms.items())
 
 
 def _places(record: Record) -> Rows:

@@ -1,12 +1,14 @@
 """Addresses as they may be shown and stored."""
 
+import os
 import re
 
-from weightsmith.core.locations import is_url
+from weightsmith.core.locations import PathLike, is_url
 
 
-def shown_path(path: str) -> str:
+def shown_path(path: PathLike) -> str:
     """A path as it is, and a URL without what may hold secrets: the user and password, the query and the fragment."""
+    path = os.fspath(path)
     if not is_url(path):
         return path
     scheme, _, rest = path.strip().partition("://")

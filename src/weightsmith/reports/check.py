@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 from typing import Any, Unpack
@@ -12,6 +11,7 @@ from weightsmith.architectures.identity import Identity
 from weightsmith.core.checkpoint import Checkpoint, Finding, Origin
 from weightsmith.core.errors import BadFileError
 from weightsmith.core.locations import PathLike, locate
+from weightsmith.core.wildcards import expand
 from weightsmith.core.workers import Progress, thread_count
 from weightsmith.formats import detect
 from weightsmith.jobs.open import Input, open_leniently
@@ -56,7 +56,7 @@ def check_all(
     """The record of each file that is given, and of each model under each folder."""
     refuse_unknown(options)
     thread_count(threads)
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for path in expand(paths):
         entry = None
         for entry in walk([path], into_pipelines=True):
             try:

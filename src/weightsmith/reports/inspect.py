@@ -12,7 +12,7 @@ from weightsmith.architectures.folders import FOLDERS
 from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity, Part
 from weightsmith.core.checkpoint import Checkpoint
-from weightsmith.core.errors import BadFileError
+from weightsmith.core.errors import BadFileError, WeightsmithError
 from weightsmith.core.locations import Location, is_url, locate
 from weightsmith.core.remote_names import shown_path
 from weightsmith.core.tensor import Tensor
@@ -102,6 +102,15 @@ def _describe(
     record["sample"] = _table(checkpoint, names[:: max(len(names) // SAMPLE, 1)][:SAMPLE])
     if tensors:
         record["tensors"] = _table(checkpoint, names if tensors is True else _matching(names, tensors))
+    if identity.kind == "lora":
+        from weightsmith.reports.lora_facts import block_norms, lora_facts
+
+        record |= lora_facts(checkpoint, identity)
+        if norms and "error" not in record:
+            try:
+                record["norms"] = block_norms(checkpoint, identity)
+            except WeightsmithError as error:
+                record["notes"].append(f"Its strength cannot be measured. {error}")
     if hashes and "error" not in record:
         from weightsmith.reports.hashes import file_hashes
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Unpack
 from weightsmith.architectures.folders import FOLDERS
 from weightsmith.core.errors import BadFileError, UsageError
 from weightsmith.core.locations import PathLike, is_url
+from weightsmith.core.wildcards import expand
 from weightsmith.core.workers import Progress, thread_count
-from weightsmith.jobs.batch import expand
 from weightsmith.jobs.options import OpenOptions, refuse_unknown
 from weightsmith.reports.scan_cache import Cache
 from weightsmith.reports.scan_filing import Filing

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from weightsmith.cli import options, output
+from weightsmith.core.wildcards import expand
 from weightsmith.reports.inspect import inspect
 
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     failed = False
-    for number, path in enumerate(args.paths):
+    for number, path in enumerate(expand(args.paths)):
         wanted = {"tensors": args.filter or args.tensors, "hashes": args.hash, "norms": args.norms}
         record = inspect(path, **wanted, **options.open_options(args))
         if args.json:

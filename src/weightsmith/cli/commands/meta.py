@@ -8,6 +8,7 @@ import json
 from weightsmith.cli import options, output
 from weightsmith.cli.account import run_job
 from weightsmith.core.errors import UsageError
+from weightsmith.core.wildcards import expand
 from weightsmith.formats.metadata import opened
 from weightsmith.jobs.meta import set_metadata, strip_metadata
 from weightsmith.jobs.open import open_as_stored
@@ -38,7 +39,7 @@ def _editing(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
 
 
 def run_show(args: argparse.Namespace) -> int:
-    for path in args.paths:
+    for path in expand(args.paths):
         with open_as_stored(path, options.open_options(args)) as checkpoint:
             shown, metadata = checkpoint.origin.path, dict(checkpoint.metadata)
         if args.json:
