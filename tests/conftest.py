@@ -90,6 +90,12 @@ def in_samples(samples, tmp_path, monkeypatch):
     return Path.cwd()
 
 
+@pytest.fixture
+def in_tmp(tmp_path, monkeypatch):
+    """Work in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real headers and third-party files that may lie beside the checkout."""

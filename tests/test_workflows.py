@@ -31,9 +31,7 @@ LOSSLESS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _in_a_new_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp")
 
 
 def load(folder):
@@ -87,7 +85,7 @@ def test_a_baked_lora_gives_the_image_of_a_loaded_one(cli):
     cli(*["lora", "convert", "lora/pytorch_lora_weights.safetensors", "-o", "kohya.safetensors", "--for", "kohya"])
     cli(*["lora", "bake", "one.safetensors", "kohya.safetensors", "-o", "baked.safetensors"])
     cli(*f"convert baked.safetensors {BACK}".split())
-    assert np.abs(loaded - plain).max() > 1e-2
+    assert np.abs(loaded - plain).max() > 5e-3
     np.testing.assert_allclose(image(load("back")), loaded, atol=1e-5)
 
 

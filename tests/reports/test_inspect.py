@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import weightsmith as ws
 from tests.files import data_of, noise
@@ -99,3 +99,13 @@ def test_text_from_a_file_cannot_control_the_terminal(cli, tmp_path):
         page = cli(*words, path).out
         assert "[bold]" in page
         assert page.replace("\n", "").isprintable()
+
+
+def test_a_loras_ranks_alphas_blocks_and_strength(cli, in_samples):
+    record = cli("inspect", "sty*.safetensors", "--norms", "--json").record
+    assert (record["ranks"], record["alphas"], record["blocks"]) == ({"16": 16}, {"8": 16}, ["D00", "S00", "S01"])
+    lora = {name: tensor.astype(float) for name, tensor in load_file("style.safetensors").items()}
+    ups = [name for name in lora if "single_blocks_1" in name and "lora_up" in name]
+    energy = sum(((lora[up] @ lora[up.replace("lora_up", "lora_down")] / 2) ** 2).sum() for up in ups)
+    assert record["norms"]["S01"] == pytest.approx(energy**0.5)
+    assert "D00, S00-S01" in cli("inspect", "style.safetensors", "--norms").out

@@ -32,7 +32,7 @@ class Layer(NamedTuple):
 
 def layer_of(identity: Identity, name: str) -> Layer:
     """Describe a tensor of an identified model, by its stored or its canonical name."""
-    part, local = _locate(identity, name)
+    part, local = locate(identity, name)
     module, leaf = split_leaf(local)
     leaf = plain_leaf(leaf)[1:]
     shape = identity.shapes.get(name)
@@ -92,7 +92,8 @@ def block_of(row: Row, indices: Mapping[str, int]) -> str | None:
     return template and template.format_map({index: f"{number:02}" for index, number in indices.items()})
 
 
-def _locate(identity: Identity, name: str) -> tuple[Part | None, str]:
+def locate(identity: Identity, name: str) -> tuple[Part | None, str]:
+    """The part that has a stored or canonical name, and the name within it."""
     if name in identity.shapes:
         part = identity.part_of(name)
         return part, part.local(name) if part else name

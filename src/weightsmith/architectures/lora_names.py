@@ -6,8 +6,9 @@ from typing import NamedTuple
 from weightsmith.architectures.canonical import canonical_prefix
 from weightsmith.architectures.geometry import Geometry
 from weightsmith.architectures.identity import Identity
-from weightsmith.architectures.layers import block_of, outer_block
+from weightsmith.architectures.layers import block_of, locate, outer_block
 from weightsmith.architectures.lora_keys import plain_path, split_module
+from weightsmith.architectures.names import split_leaf
 from weightsmith.architectures.plans import leaf_in
 from weightsmith.architectures.schema import Slot
 from weightsmith.architectures.table import Match
@@ -99,6 +100,16 @@ def resolve(module: str, lora: Identity, base: Identity | None = None, shape: La
         if match:
             return _target(slot, match, _geometry(slot, lora, base), shape)
     return None
+
+
+def target_of(model: Identity, name: str, shape: LayerShape = None) -> Target | None:
+    """The layer that holds a model's canonical tensor, as a LoRA would patch it."""
+    part, local = locate(model, name)
+    slot = part and (part.slot or (model.family and model.family.slot(part.name)))
+    if part is None or part.network is None or slot is None:
+        return None
+    match = part.network.table.match(split_leaf(local)[0], part.network.canonical)
+    return match and _target(slot, match, part.geometry, shape)
 
 
 def _geometry(slot: Slot, lora: Identity, base: Identity | None) -> Geometry:

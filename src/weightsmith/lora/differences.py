@@ -10,7 +10,7 @@ import numpy as np
 from weightsmith.adapters.normalise import Normalized
 from weightsmith.architectures.identity import Identity
 from weightsmith.architectures.layers import layer_of
-from weightsmith.architectures.lora_names import Target, resolve
+from weightsmith.architectures.lora_names import Target, target_of
 from weightsmith.architectures.names import split_leaf
 from weightsmith.architectures.plans import plain_leaf
 from weightsmith.architectures.special import is_untouchable
@@ -21,8 +21,6 @@ from weightsmith.core.tensor import Array, Tensor
 from weightsmith.core.views import transpose
 from weightsmith.lora.model import Patch
 from weightsmith.lora.updates import Spans, Update, matrix, rows_of
-
-_NO_LORA = Identity("lora")
 
 
 class Difference(Update):
@@ -113,7 +111,7 @@ def _is_weight(tensor: Tensor) -> bool:
 def _patch(name: str, update: Difference, identity: Identity) -> Patch:
     module, leaf = split_leaf(name)
     leaf = "bias" if plain_leaf(leaf) == ".bias" else "weight"
-    target = resolve(module, _NO_LORA, identity, (*update.shape, None)[:2])
+    target = target_of(identity, name, (*update.shape, None)[:2])
     if target is None or name not in (target.weight, target.bias):
         return Patch(module, leaf, update, {leaf: name}, None)
     if target.transposed and len(update.shape) == 2:

@@ -112,8 +112,11 @@ def _measure(matches: Sequence[Match]) -> Sizes:
     if not per_level or (len(blocks) < 2 and not {"downsampler", "last"} & seen.keys()):
         return {}
     levels = max(numbers("down", "level") or {max(blocks) // (per_level + 1)}) + 1
-    attending = numbers("up_attention", "level")
-    attends = {f"attends{level}": int(level in attending) for level in numbers("up", "level")}
+    rising, attending = (
+        numbers(section, "level") or {n // (per_level + 1) for n in numbers(section, "n")}
+        for section in ("up", "up_attention")
+    )
+    attends = {f"attends{level}": int(level in attending) for level in rising}
     return {"per_level": min(per_level, _MAX_COUNT), "level": levels, **attends}
 
 
