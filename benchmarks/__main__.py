@@ -4,6 +4,7 @@ import argparse
 import compileall
 import importlib
 import json
+import os
 import pkgutil
 import re
 import statistics
@@ -20,22 +21,25 @@ SLOW_SECONDS = 8
 """A run that takes longer is not repeated: its noise is small beside it."""
 
 
-def median_of(run, bench, repeats):
+def median_of(run, case, bench, repeats):
     found = []
     while len(found) < repeats and not any(each[0] > SLOW_SECONDS for each in found):
         bench.clear_outputs()
+        case.before()
         found.append(run())
     bench.clear_outputs()
     return [statistics.median(column) for column in zip(*found, strict=True)]
 
 
 def time_case(case, bench, repeats):
-    seconds, megabytes = median_of(lambda: measure([WEIGHTSMITH, *case.command]), bench, repeats)
-    api = median_of(lambda: [measure_api(case.api)], bench, 1)[0] if case.api else None
+    seconds, megabytes = median_of(lambda: measure([WEIGHTSMITH, *case.command], case.code), case, bench, repeats)
+    api = median_of(lambda: [measure_api(case.api)], case, bench, 1)[0] if case.api else None
     peers = {}
     for name, command in case.peers.items():
-        peer_seconds, peer_megabytes = median_of(lambda command=command: measure(command), bench, repeats)
-        peer_seconds *= case.scale.get(name, 1)
+        peer_seconds, peer_megabytes = median_of(lambda command=command: measure(command), case, bench, repeats)
+        if (stride := case.scale.get(name, 1)) > 1:
+            start_up = measure([sys.executable, "-c", "import safetensors.torch"]).seconds
+            peer_seconds = start_up + (peer_seconds - start_up) * stride
         peers[name] = {"seconds": peer_seconds, "megabytes": peer_megabytes, "goal": case.goal.get(name)}
     ours = {"seconds": seconds, "api": api, "megabytes": megabytes, "memory": case.memory}
     return {"name": case.name, "small": bench.small, **ours, "peers": peers}
@@ -83,6 +87,7 @@ def main():
     args = parser.parse_args()
     # An installed package has its bytecode, and so should a checkout that is timed.
     compileall.compile_dir(Path(weightsmith.__file__).parent, quiet=1)
+    os.environ["WEIGHTSMITH_CACHE"] = str(args.work / "cache")
     failed = False
     with tempfile.TemporaryDirectory(dir=args.tmpfs) as out:
         for size in ("small", "large") if args.size == "both" else (args.size,):

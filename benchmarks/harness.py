@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -19,8 +20,9 @@ WEIGHTSMITH = Path(sys.executable).with_name("weightsmith")
 class Case:
     """One job. `command` holds the arguments of `weightsmith`, and `api` the same job as a statement using `ws`.
 
-    `peers` are whole command lines by name. `scale` multiplies the time of a peer that does only a slice of
-    the job. `goal` is the wanted speed-up over each peer, and `memory` the most megabytes that we may use.
+    `peers` are whole command lines by name. `scale` multiplies the time, less start-up, of a peer that does a
+    slice of the job. `goal` is the wanted speed-up over each peer, and `memory` the most megabytes that we may use.
+    `code` is the exit code that the command should give. `before` prepares each run, and is not timed.
     """
 
     name: str
@@ -30,6 +32,8 @@ class Case:
     scale: dict = field(default_factory=dict)
     goal: dict = field(default_factory=dict)
     memory: int | None = None
+    code: int = 0
+    before: Callable[[], object] = lambda: None
 
 
 class Measurement(NamedTuple):
@@ -86,13 +90,13 @@ def peer(script, *arguments):
     return [sys.executable, PEERS / script, *arguments]
 
 
-def measure(command):
+def measure(command, code=0):
     """The wall time and peak memory of a whole process."""
     # A child's peak starts at its parent's, so a bare interpreter stands between us and the command.
     launcher = (
         "import os,subprocess,sys,time; start=time.perf_counter();"
         "child=subprocess.Popen(sys.argv[1:],stdout=subprocess.DEVNULL); _,status,usage=os.wait4(child.pid,0);"
-        "print(time.perf_counter()-start, usage.ru_maxrss/1024); sys.exit(status!=0)"
+        f"print(time.perf_counter()-start, usage.ru_maxrss/1024); sys.exit(status!={code << 8})"
     )
     return Measurement(*map(float, _run([sys.executable, "-S", "-c", launcher, *command]).split()))
 

@@ -27,16 +27,20 @@ SDXL = {
 NARROW_UNET = {"block_out_channels": (64, 128, 256, 256)}
 NARROW_XL = {"block_out_channels": (64, 128, 256), "attention_head_dim": (1, 2, 4)}
 FLUX = {"guidance_embeds": True}
+VAE = {"down_block_types": ("DownEncoderBlock2D",) * 4, "up_block_types": ("UpDecoderBlock2D",) * 4}
+VAE |= {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2}
 NARROW_FLUX = {"num_layers": 2, "num_single_layers": 4, "num_attention_heads": 4}
 
 # The class, the configuration of the large model, and what the small one changes.
 FAMILIES = {
     "sd1": ("UNet2DConditionModel", SD1, NARROW_UNET),
     "sdxl": ("UNet2DConditionModel", SDXL, NARROW_XL),
+    "vae": ("AutoencoderKL", VAE, {"block_out_channels": (32, 32, 64, 64)}),
     "flux": ("FluxTransformer2DModel", FLUX | {"num_layers": 2, "num_single_layers": 4}, NARROW_FLUX),
     "flux-slice": ("FluxTransformer2DModel", FLUX | {"num_layers": 1, "num_single_layers": 1}, NARROW_FLUX),
     "flux-whole": ("FluxTransformer2DModel", FLUX, NARROW_FLUX),
 }
+TITLES = {"sd1": "SD1", "sdxl": "SDXL", "flux": "Flux", "flux-slice": "two blocks of Flux"}
 LORA_TARGETS = re.compile(r"(attn\d?|ff|ff_context)\..*weight|proj_mlp\.weight")
 
 
@@ -61,9 +65,9 @@ def lora_shapes(family, small, rank):
     return shapes
 
 
-def write_noise(path, shapes, dtype, seed):
+def write_noise(path, shapes, dtype, seed, metadata=None):
     """Write a safetensors file of Gaussian noise. With no seed the data is a hole, which takes no space."""
-    header, end = {}, 0
+    header, end = {"__metadata__": metadata} if metadata else {}, 0
     for name, shape in shapes.items():
         start, end = end, end + math.prod(shape) * np.dtype(ARRAYS[dtype]).itemsize
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": (start, end)}

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 import weightsmith as ws
 from benchmarks import models
 from benchmarks.harness import Case, peer
+from benchmarks.models import TITLES
 
-TITLES = {"sd1": "SD1", "sdxl": "SDXL", "flux": "Flux", "flux-slice": "two blocks of Flux"}
 LINEAR = {"torch": 2.5, "sd-mecha": 10}
 OTHERS = {"torch": 2, "sd-mecha": 2}
 

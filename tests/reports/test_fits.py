@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import weightsmith as ws
-from benchmarks.models import SD1, SDXL
+from benchmarks.models import SD1, SDXL, VAE
 from tests import models
 
 
@@ -51,11 +51,9 @@ def test_a_controlnet_of_another_family_is_named_with_the_widths(sd1, sdxl):
 
 
 def test_a_vae_fits_by_its_latent_and_the_doubt_is_said(sd1):
-    blocks = {"down_block_types": ("DownEncoderBlock2D",) * 4, "up_block_types": ("UpDecoderBlock2D",) * 4}
-    settings = blocks | {"block_out_channels": (128, 256, 512, 512), "layers_per_block": 2}
-    answer = ws.fits(sd1, hollow("AutoencoderKL", **settings))
-    assert answer["fits"] and "SDXL" in answer["doubt"]
-    assert not ws.fits(sd1, hollow("AutoencoderKL", latent_channels=16, **settings))["fits"]
+    answer = ws.fits(sd1, hollow("AutoencoderKL", **VAE))
+    assert answer["fits"] and "Stable Diffusion XL" in answer["doubt"]
+    assert not ws.fits(sd1, hollow("AutoencoderKL", latent_channels=16, **VAE))["fits"]
 
 
 @pytest.mark.parametrize(("width", "depth", "fits"), [(768, 12, True), (1280, 32, False)])

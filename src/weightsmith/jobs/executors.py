@@ -57,11 +57,16 @@ def cluster(address: str) -> Iterator[Executor]:
         from distributed import Client
     except ImportError as error:
         raise RefusedError('A cluster needs Dask. Install it with: pip install "weightsmith[cluster]"') from error
+    from multiprocessing import TimeoutError, pool
+
     try:
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        # Dask's own timeout does not cover a server that accepts the connection and then says nothing.
+        with pool.ThreadPool(1) as thread:
+            settings = {"timeout": CONNECT_SECONDS, "set_as_default": False}
+            client = thread.apply_async(Client, [address], settings).get(2 * CONNECT_SECONDS)
     except (ValueError, TypeError) as error:
         raise UsageError(f"{address} is not the address of a scheduler. Write it like tcp://host:8786.") from error
-    except OSError as error:
+    except (OSError, TimeoutError) as error:
         raise RefusedError(f"No Dask scheduler answers at {address}. Start one, or check the address.") from error
     with client:
         yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

@@ -1,0 +1,46 @@
+"""Inventories of many LoRAs, whose headers are whole and whose data is a hole."""
+
+import json
+import shutil
+from functools import partial
+
+import weightsmith as ws
+from benchmarks import models
+from benchmarks.harness import Case, measure_api, peer
+
+
+def cases(bench):
+    forget = partial(shutil.rmtree, bench.work / "cache", ignore_errors=True)
+    count = 20 if bench.small else 2000
+    for label, kinds in (("of 8 ranks", 8), ("no two alike", count)):
+        folder = bench.cached(f"loras-{count}-{kinds}", partial(_collection, "sdxl", count, kinds))
+        yield Case(
+            f"scan, {count:,} SDXL LoRAs, {label}",
+            ["scan", folder],
+            f"ws.scan({str(folder)!r}, metadata=False)",
+            {"safe_open": peer("safetensors_scan.py", folder)},
+            goal={"safe_open": 2},
+            before=forget,
+        )
+    folder = bench.cached(f"loras-{5 * count}", partial(_collection, "flux-slice", 5 * count, 8))
+    api = f"ws.scan({str(folder)!r}, metadata=False)"
+    yield Case(f"scan again, {5 * count:,} files", ["scan", folder], api, before=partial(measure_api, api))
+
+    model, lora = str(bench.model("sdxl")), str(bench.lora("sdxl"))
+    yield Case("fits, SDXL and a LoRA", ["fits", model, lora], f"ws.fits({model!r}, {lora!r})")
+
+
+def _collection(family, count, kinds, folder):
+    """kohya's three tensors a layer, and captions of its own in each file."""
+    folder.mkdir()
+    shapes = ws.normalize(models.model_shapes(family, False))
+    layers = {name: shape for name, shape in shapes.items() if len(shape) == 2 and "block" in name}
+    for number in range(count):
+        rank, tensors = 4 + number % kinds, {}
+        for name, (rows, columns) in layers.items():
+            module = "lora_unet_" + name.removesuffix(".weight").replace(".", "_")
+            tensors |= {f"{module}.alpha": (), f"{module}.lora_down.weight": (rank, columns)}
+            tensors[f"{module}.lora_up.weight"] = (rows, rank)
+        tags = {"10_set": {f"tag {number} {each}": each for each in range(200)}}
+        metadata = {"ss_output_name": f"lora {number}", "ss_tag_frequency": json.dumps(tags)}
+        models.write_noise(folder / f"{number}.safetensors", tensors, "F16", None, metadata)

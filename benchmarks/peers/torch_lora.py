@@ -1,0 +1,70 @@
+"""torch_lora.py JOB OUT INPUT... [STRIDE]: what LoRA scripts do, on every STRIDE-th layer."""
+
+import sys
+
+import torch
+from safetensors.torch import load_file, save_file
+
+RANK = 32
+
+
+def factors(path):
+    lora = load_file(path)
+    modules = [name.removesuffix(".lora_A.weight") for name in lora if name.endswith(".lora_A.weight")]
+    return {module: (lora[f"{module}.lora_B.weight"], lora[f"{module}.lora_A.weight"]) for module in modules}
+
+
+def named(pairs):
+    tensors = {f"{module}.lora_B.weight": up for module, (up, _) in pairs.items()}
+    tensors |= {f"{module}.lora_A.weight": down for module, (_, down) in pairs.items()}
+    return {name: tensor.half().contiguous() for name, tensor in tensors.items()}
+
+
+def bake(model, lora):
+    weights = load_file(model)
+    for module, (up, down) in factors(lora).items():
+        name = module.partition(".")[2] + ".weight"
+        weights[name] = torch.addmm(weights[name].float(), up.float(), down.float()).half()
+    return weights
+
+
+def merge(first, second):
+    others = factors(second)
+    pairs = ((module, up, down, *others[module]) for module, (up, down) in factors(first).items())
+    return named({m: (torch.cat([up, 0.5 * up2], 1), torch.cat([down, down2])) for m, up, down, up2, down2 in pairs})
+
+
+def by_svd(updates, rank):
+    pairs = {}
+    for name, update in updates:
+        u, sigma, vt = torch.linalg.svd(update, full_matrices=False)
+        pairs[name] = u[:, :rank] * sigma[:rank], vt[:rank]
+    return named(pairs)
+
+
+def resize(lora, stride):
+    chosen = list(factors(lora).items())[:: int(stride)]
+    return by_svd(((module, up.float() @ down.float()) for module, (up, down) in chosen), 8)
+
+
+def differences(base, tuned, stride=1):
+    before, after = load_file(base), load_file(tuned)
+    changed = [name for name, weight in before.items() if weight.ndim > 1 and not torch.equal(weight, after[name])]
+    return ((name, (after[name].float() - before[name].float()).flatten(1)) for name in changed[:: int(stride)])
+
+
+def extract(*inputs):
+    return by_svd(differences(*inputs), RANK)
+
+
+def extract_lowrank(*inputs):
+    pairs = {}
+    for name, update in differences(*inputs):
+        # The cheapest settings that come within 1.01 of the best residual, as we do.
+        u, sigma, v = torch.svd_lowrank(update, q=RANK + 16, niter=2)
+        pairs[name] = u[:, :RANK] * sigma[:RANK], v[:, :RANK].T
+    return named(pairs)
+
+
+JOBS = {job.__name__: job for job in (bake, merge, resize, extract, extract_lowrank)}
+save_file(JOBS[sys.argv[1]](*sys.argv[3:]), sys.argv[2])
