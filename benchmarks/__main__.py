@@ -14,7 +14,7 @@ from pathlib import Path
 
 import weightsmith
 from benchmarks import jobs
-from benchmarks.harness import WEIGHTSMITH, Bench, measure, measure_api
+from benchmarks.harness import WEIGHTSMITH, Bench, measure, measure_api, warm_up
 
 GROUPS = [module.name for module in pkgutil.iter_modules(jobs.__path__)]
 SLOW_SECONDS = 8
@@ -26,6 +26,7 @@ def median_of(run, case, bench, repeats):
     while len(found) < repeats and not any(each[0] > SLOW_SECONDS for each in found):
         bench.clear_outputs()
         case.before()
+        warm_up(case)
         found.append(run())
     bench.clear_outputs()
     return [statistics.median(column) for column in zip(*found, strict=True)]

@@ -10,10 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from benchmarks import models
 
 PEERS = Path(__file__).parent / "peers"
 WEIGHTSMITH = Path(sys.executable).with_name("weightsmith")
+MOST_TOUCHED = 7 * 2**30
 
 
 @dataclass
@@ -88,6 +91,21 @@ class Bench:
 def peer(script, *arguments):
     """The command line of a script in `peers`."""
     return [sys.executable, PEERS / script, *arguments]
+
+
+def warm_up(case):
+    """Put the inputs in the page cache, and touch the memory that a run will take.
+
+    A virtual machine hands idle memory back to its host, and then takes several times as long over its first use.
+    """
+    paths = {Path(str(word).removesuffix(":0.5")) for word in case.command}
+    inputs = [path for path in paths if path.is_file() and path.stat().st_blocks * 512 >= path.stat().st_size]
+    buffer = bytearray(2**22)
+    for path in inputs:
+        with path.open("rb", buffering=0) as file:
+            while file.readinto(buffer):
+                pass
+    np.ones(min(2 * sum(path.stat().st_size for path in inputs), MOST_TOUCHED), np.uint8)
 
 
 def measure(command, code=0):

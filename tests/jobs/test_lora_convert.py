@@ -57,10 +57,8 @@ def test_diffusers_reads_our_kohya_names():
 
 
 def test_a_fused_layer_splits_as_diffusers_splits_it():
-    tensors = (
-        pair(KOHYA_QKV, 9216, 3072, alpha=8)[0]
+    tensors = pair(KOHYA_QKV, 9216, 3072, alpha=8)[0]
     tensors |= pair("lora_unet_single_blocks_3_linear1", 21504, 3072, alpha=1)[0]
-    )
     ws.convert_lora(write(tensors, "kohya.safetensors"), "out.safetensors", app="diffusers")
     ours, theirs = load_file("out.safetensors"), diffusers.FluxPipeline.lora_state_dict(tensors)
     assert ours.keys() == theirs.keys()
