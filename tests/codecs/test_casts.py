@@ -67,3 +67,10 @@ def test_a_result_is_rounded_once_however_often_its_dtype_changes():
     values = noise(1000)
     result = casts.cast(casts.Rounded(InMemory(values), BF16), F16)
     assert result.tobytes() == bits(torch.from_numpy(values).half())
+
+
+@pytest.mark.parametrize("source", TYPES[1:], ids=str)
+def test_every_bit_pattern_widens_exactly(source):
+    values = np.arange(256**source.size, dtype=f"u{source.size}").view(source.numpy)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(casts.convert(values, source, F32), values.astype(np.float32))

@@ -46,7 +46,8 @@ def convert(values: Array, source: DType, target: DType, name: str = "A tensor")
     """A flat array of `source` values as `target`. `name` is for the error when a value does not fit."""
     if source == target:
         return values
-    if source in _SIMD_NAMES and target in _SIMD_NAMES and peak(values) <= largest(target):
+    # Widening to F32 keeps NaN and Inf, so it needs no look at the values.
+    if source in _SIMD_NAMES and target in _SIMD_NAMES and (target == F32 or peak(values) <= largest(target)):
         out = np.empty(values.shape, target.numpy)
         numkong.astype(values, _SIMD_NAMES[target], out=out)
         return out

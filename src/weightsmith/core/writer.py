@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from weightsmith.core.tensor import Tensor
 from weightsmith.core.workers import Progress, map_chunks
 
 _WRITEBACK_BYTES = 32 * 2**20
+_MOST_WAITING = 8
 
 
 class Placed(NamedTuple):
@@ -63,8 +65,8 @@ def write(
         tensors = [placed.tensor for _, placed in places]
         map_chunks(tensors, lambda index, start, stop: _copy(*places[index], start, stop), threads, progress)
         # Headers go last, so that what a killed run leaves cannot pass for a model.
-        for file, output, plan in zip(files, outputs, plans, strict=True):
-            output.put(0, memoryview(plan.rewrite_header(file) if plan.rewrite_header else plan.header))
+        for output, plan in zip(outputs, plans, strict=True):
+            output.finish(plan)
         for source in sources:
             source.verify()
             source.close()
@@ -87,20 +89,34 @@ def _copy(output: _Output, placed: Placed, start: int, stop: int) -> None:
 
 
 class _Output:
+    """The system takes one write to a file at a time. So a worker that finds it busy leaves its chunk, and goes on."""
+
     def __init__(self, file: BinaryIO, size: int) -> None:
         self._file, self._unsynced = file, 0
-        # The system serialises writes to one file anyway, so one handle costs nothing.
         self._lock = threading.Lock()
+        self._waiting: deque[tuple[int, memoryview]] = deque()
         file.truncate(size)
 
     def put(self, offset: int, data: memoryview) -> None:
+        self._waiting.append((offset, data))
+        if len(self._waiting) > _MOST_WAITING or not self._lock.locked():
+            self.drain()
+
+    def drain(self) -> None:
         with self._lock:
-            self._file.seek(offset)
-            self._file.write(data)
-            self._unsynced += len(data)
+            while self._waiting and self._unsynced < _WRITEBACK_BYTES:
+                offset, data = self._waiting.popleft()
+                self._file.seek(offset)
+                self._file.write(data)
+                self._unsynced += len(data)
             due = self._unsynced >= _WRITEBACK_BYTES
             self._unsynced %= _WRITEBACK_BYTES
         if due:
             # A hint that starts the disk on what is written so far, which leaves little for the final sync.
             with suppress(AttributeError, OSError):
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def finish(self, plan: FilePlan) -> None:
+        while self._waiting:
+            self.drain()
+        self.put(0, memoryview(plan.rewrite_header(self._file) if plan.rewrite_header else plan.header))
