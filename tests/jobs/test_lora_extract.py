@@ -33,11 +33,20 @@ def test_a_slight_change_to_an_encoder_is_kept_and_what_is_left_out_is_listed():
     assert_close(baked(base, "all.safetensors"), tuned | {vae: base[vae]}, 1e-6)
 
 
-@pytest.mark.parametrize("decay", [0, 0.3, 1, 2])
-@pytest.mark.parametrize("shape", [(400, 300), (200, 700)])
-def test_the_residual_is_within_a_hundredth_of_the_best(shape, decay):
+SPECTRA = {
+    "noise": lambda noise, place: noise,
+    "slow": lambda noise, place: noise * place**-0.3,
+    "steep": lambda noise, place: noise * place**-2,
+    "a plateau": lambda noise, place: 1.0 * (place <= 40),
+    "two plateaus": lambda noise, place: 1.0 + (place <= 40),
+}
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize("shape", [(400, 300), (256, 640), (640, 320), (40, 30), (33, 500)])
+def test_the_residual_is_within_a_hundredth_of_the_best(shape, spectrum):
     u, sigma, vt = torch.linalg.svd(randn(*shape).double(), full_matrices=False)
-    sigma = sigma * torch.arange(1, len(sigma) + 1) ** -float(decay)
+    sigma = SPECTRA[spectrum](sigma, torch.arange(1.0, len(sigma) + 1)).double()
     base = {"a.weight": randn(*shape, seed=1)}
     tuned = {"a.weight": (base["a.weight"] + u * sigma @ vt).float()}
     result = ws.extract_lora(write(base, "a.safetensors"), write(tuned, "b.safetensors"), "out.safetensors", rank=16)

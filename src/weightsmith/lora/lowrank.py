@@ -10,13 +10,9 @@ import numpy as np
 from weightsmith.core.errors import RefusedError, UsageError
 from weightsmith.core.sharing import Whole, lease
 from weightsmith.core.tensor import CHUNK, Array
+from weightsmith.lora.krylov import NEGLIGIBLE, inverses, leading
 from weightsmith.lora.updates import LowRank, Update
 
-_NEGLIGIBLE = 1e-6
-"""Of the largest singular value: what is smaller is the noise of float32."""
-_SETTLED = 0.003
-"""Iteration ends when a pass lowers the squared residual by less than this share."""
-_MOST_PASSES = 30
 _FIRST_GUESS = 32
 
 
@@ -90,7 +86,7 @@ def _of_factors(up: Array, down: Array, rank: Rank) -> Truncated:
     energy = float(sigma @ sigma)
     count = rank.kept(sigma, energy)
     # The singular vectors come from the factors themselves, so neither Q is ever formed.
-    inverse = _inverse_roots(sigma[:count])
+    inverse = np.sqrt(inverses(sigma[:count]))
     new_up, new_down = up @ (right.T @ vt[:count].T * inverse), (left.T @ u[:, :count] * inverse).T @ down
     return Truncated(
         new_up.astype(np.float32), new_down.astype(np.float32), energy, float(sigma[count:] @ sigma[count:])
@@ -121,7 +117,7 @@ def _of_matrix(dense: Array, energy: float, rank: Rank, seed: int) -> Truncated:
     # A share of the sum needs every singular value. The other criteria need a few more than they keep.
     guess = min(dense.shape) if rank.sv_cumulative else min(_FIRST_GUESS, limit) if rank.criteria else limit
     while True:
-        left, sigma, right = _leading(dense, energy, guess, seed)
+        left, sigma, right = leading(dense, energy, guess, seed)
         count = rank.kept(sigma, energy)
         if count <= guess or guess >= limit:
             break
@@ -136,45 +132,6 @@ def _of_matrix(dense: Array, energy: float, rank: Rank, seed: int) -> Truncated:
     return Truncated(up, down, energy, residual)
 
 
-def _leading(dense: Array, energy: float, count: int, seed: int) -> tuple[Array, Array, Array]:
-    """A randomised SVD: the left vectors, the values and the right vectors, `count` of them and some to spare.
-
-    Each product with the matrix, from the left and the right in turn, both improves the basis and measures the
-    residual. So an easy spectrum takes three passes, and a hard one as many as it needs.
-    """
-    width = min(count + max(count // 2, 8), *dense.shape)
-    sides = [dense, dense.T] if dense.shape[0] >= dense.shape[1] else [dense.T, dense]
-    if complete := width == min(dense.shape):
-        basis = np.eye(width, dtype=np.float32)
-    else:
-        start = np.random.default_rng(seed).standard_normal((sides[0].shape[0], width), np.float32)
-        basis = _thin_svd(sides[1] @ start)[0]
-    residual = math.inf
-    for _ in range(_MOST_PASSES):
-        found, sigma, turn = _thin_svd(sides[0] @ basis)
-        before, residual = residual, energy - float(sigma[:count] @ sigma[:count])
-        other = basis @ turn
-        if complete or before - residual <= _SETTLED * max(residual, _NEGLIGIBLE * energy):
-            break
-        basis, sides = found, sides[::-1]
-    else:
-        sides = sides[::-1]
-    return (found, sigma, other) if sides[0] is dense else (other, sigma, found)
-
-
-def _thin_svd(thin: Array) -> tuple[Array, Array, Array]:
-    """U, the singular values and V of a tall float32 matrix, from its small Gram matrix in float64."""
-    wide = thin.astype(np.float64)
-    squares, vectors = np.linalg.eigh(wide.T @ wide)
-    sigma, vectors = np.sqrt(np.maximum(squares[::-1], 0)), vectors[:, ::-1]
-    return (wide @ (vectors * _inverse_roots(sigma) ** 2)).astype(np.float32), sigma, vectors.astype(np.float32)
-
-
-def _inverse_roots(sigma: Array) -> Array:
-    real = sigma > _NEGLIGIBLE * sigma[0]
-    return np.where(real, 1 / np.sqrt(np.where(real, sigma, 1)), 0)
-
-
 def _reaching(values: Array, total: float) -> int:
     # The allowance keeps a share of 1 from reaching into the noise.
-    return int(np.searchsorted(np.cumsum(values), total * (1 - _NEGLIGIBLE))) + 1
+    return int(np.searchsorted(np.cumsum(values), total * (1 - NEGLIGIBLE))) + 1
