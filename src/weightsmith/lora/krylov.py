@@ -16,7 +16,7 @@ NEGLIGIBLE = 1e-6
 """Of the largest singular value: what is smaller is the noise of float32."""
 
 _SETTLED = 0.008
-"""Iteration ends when a block lowers the squared residual by less than this share."""
+"""Iteration ends when the squared residual can fall by no more than this share."""
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 4, 16
 _NARROWEST_BLOCK = 8
@@ -58,19 +58,25 @@ def _grown(times: Product, back: Product, start: Array, energy: float, count: in
     first, width = times(start), start.shape[1]
     most = min(_MOST_BLOCKS * width, len(first))
     basis, images = np.empty((len(first), most), order="F"), np.empty((len(start), most), order="F")
-    gram, block, residual = np.zeros((most, most)), first, math.inf
+    gram, block, residuals = np.zeros((most, most)), first, list[float]()
     for done in range(0, most, width):
         stop = min(done + width, most)
         new = basis[:, done:stop] = _orthonormal(block[:, : stop - done].astype(np.float64), basis[:, :done])
         image = images[:, done:stop] = back(new.astype(np.float32))
         gram[done:stop, :stop] = images[:, done:stop].T @ images[:, :stop]  # eigh reads the lower half only.
-        if stop >= (_FEWEST_BLOCKS - 1) * width:
-            before, residual = residual, energy - np.linalg.eigvalsh(gram[:stop, :stop])[-count:].sum()
-            if before - residual <= _SETTLED * max(residual, NEGLIGIBLE * energy):
-                break
+        squares = gram.diagonal()[:stop] if stop <= count else np.linalg.eigvalsh(gram[:stop, :stop])[-count:]
+        residuals.append(energy - squares.sum())
+        if len(residuals) >= _FEWEST_BLOCKS and _is_settled(*residuals[-3:], NEGLIGIBLE * energy):
+            break
         # Scaled, so that the square of a very small or very large matrix stays within float32.
         block = times(image * np.float32(1 / math.sqrt(energy or 1)))
     return basis[:, :stop], images[:, :stop], gram[:stop, :stop]
+
+
+def _is_settled(earlier: float, before: float, residual: float, floor: float) -> bool:
+    """The gains fall off geometrically, so the last two tell how much is left to gain."""
+    gain, last_gain, allowed = before - residual, earlier - before, _SETTLED * max(residual, floor)
+    return gain <= allowed or (gain <= 4 * allowed and gain**2 <= allowed * (last_gain - gain))
 
 
 def _orthonormal(block: Array, basis: Array) -> Array:
