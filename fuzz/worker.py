@@ -66,7 +66,7 @@ def main(target, corpus, seconds):
     signal.signal(signal.SIGPROF, _too_slow)
     resource.setrlimit(resource.RLIMIT_DATA, (2 * MEGABYTES * 2**20,) * 2)
     flags = [f"-rss_limit_mb={MEGABYTES}", "-max_len=16384", f"-artifact_prefix={corpus}/fault-{target}-"]
-    atheris.Setup([sys.argv[0], str(corpus / target), "-timeout=0", *flags], test_one)
+    atheris.Setup([sys.argv[0], str(corpus / target), "-timeout=86400", *flags], test_one)
     atheris.Fuzz()
 
 

@@ -9,8 +9,8 @@ ALPHA = 0.3
 
 
 def ties(a, b, base):
-    deltas = (sd_mecha.subtract(each, base) for each in (a, b))
-    return sd_mecha.add_difference(base, sd_mecha.ties_sum(*deltas, k=0.2, vote_sgn=True), alpha=ALPHA)
+    add = sd_mecha.extensions.merge_methods.resolve("add_difference")  # Its wrapper fails on a sum of deltas.
+    return add(base, sd_mecha.ties_sum(a - base, b - base, k=0.2, vote_sgn=True), alpha=ALPHA)
 
 
 METHODS = {

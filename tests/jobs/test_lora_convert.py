@@ -76,6 +76,17 @@ def test_split_layers_of_mixed_ranks_fuse_exactly(cli):
     assert (update_of(load_file("out.safetensors"), KOHYA_QKV) - expected).abs().max() < 1e-6
 
 
+def test_block_weights_reach_layers_in_diffusers_numbering():
+    stem = "lora_unet_{}_blocks_1_attentions_0_transformer_blocks_0_attn2_to_k"
+    (down, update), (up, _) = pair(stem.format("down"), 640, 768), pair(stem.format("up"), 1280, 768)
+    encoder, _ = pair("lora_te_text_model_encoder_layers_0_mlp_fc1", 3072, 768)
+    blocks = [0, 1, 1, 0.25] + [0] * 13  # BASE, IN01, IN02, IN04...
+    ws.convert_lora(write(down | up | encoder, "in.safetensors"), "out.safetensors", app="a1111", blocks=blocks)
+    out = load_file("out.safetensors")
+    assert len(out) == 3
+    torch.testing.assert_close(update_of(out, stem.format("down")), update / 4)
+
+
 def test_pefts_wrappers_go_and_the_values_stay():
     module = "base_model.model.transformer_blocks.0.attn.to_out.0"
     tensors, _ = pair(module, 3072, 3072, suffixes=("lora_A.default", "lora_B.default"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeAlias
@@ -118,11 +119,12 @@ def _heat_maps(report: Report) -> list[dict[str, Any]]:
 
 def _heat_map(network: str, cells: list[Report], totals: Report) -> dict[str, Any]:
     blocks = list(dict.fromkeys(cell["block"] for cell in cells))
-    layers = list(dict.fromkeys(cell["layer"] for cell in cells))
+    counts = Counter(cell["layer"] for cell in cells)
+    layers = sorted(counts, key=lambda layer: (counts[layer] == 1, layer))  # The dense columns first.
     return {
         "network": network,
         "blocks": blocks[:_MOST_ROWS],
-        "layers": sorted(layers[:_MOST_COLUMNS]),
+        "layers": layers[:_MOST_COLUMNS],
         "cut": len(blocks) > _MOST_ROWS or len(layers) > _MOST_COLUMNS,
         "cells": {(cell["block"], cell["layer"]): cell for cell in cells},
         "top": max(cell["relative_difference"] or 0 for cell in cells),

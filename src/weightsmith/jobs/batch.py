@@ -24,7 +24,7 @@ from weightsmith.formats import detect, folders, shards
 from weightsmith.jobs import stamps
 from weightsmith.jobs.executors import attempts, explain, portable
 from weightsmith.jobs.open import open_as_stored
-from weightsmith.jobs.options import OpenOptions
+from weightsmith.jobs.options import OpenOptions, is_default
 from weightsmith.jobs.save import TARGETS, Result
 
 if TYPE_CHECKING:
@@ -167,14 +167,9 @@ def _options_digest(job: Callable[..., Result], options: Mapping[str, Any]) -> s
     given = {
         key: _source_digest(value, {}) if _is_file(key, value) else value
         for key, value in sorted(options.items())
-        if key not in _WITHOUT_EFFECT and not _is_default(key, value)
+        if key not in _WITHOUT_EFFECT and not is_default(key, value)
     }
     return _digest([job.__module__, job.__qualname__, given])
-
-
-def _is_default(option: str, value: object) -> bool:
-    """The command spells out what a program leaves unsaid, and either may resume the other's run."""
-    return value in (None, [], (), {}) or value is (option == "unwrap")
 
 
 def _is_file(option: str, value: object) -> bool:

@@ -42,6 +42,11 @@ class Options(OpenOptions, total=False):
     """What a batch records of the source and the options, so that it can resume."""
 
 
+def is_default(option: str, value: object) -> bool:
+    """The command spells out what a program leaves unsaid, and either may use what the other left behind."""
+    return value in (None, [], (), {}) or value is (option == "unwrap")
+
+
 def refuse_unknown(options: Mapping[str, object]) -> None:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"Unknown options: {', '.join(sorted(unknown))}")

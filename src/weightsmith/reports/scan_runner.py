@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from weightsmith.core.remote_names import shown_path
 from weightsmith.core.workers import Progress
 from weightsmith.jobs.executors import attempts, explain
-from weightsmith.jobs.options import OpenOptions
+from weightsmith.jobs.options import OpenOptions, is_default
 from weightsmith.reports.scan_cache import Cache
 from weightsmith.reports.scan_models import Model
 
@@ -39,7 +39,7 @@ class Runner:
     progress: Progress | None = None
 
     def __post_init__(self) -> None:
-        chosen = sorted(item for item in self.options.items() if item[1] is not None and item != ("unwrap", True))
+        chosen = sorted(item for item in self.options.items() if not is_default(*item))
         self._context = f"{version('weightsmith')} {chosen!a} "
 
     def map(
