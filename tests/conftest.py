@@ -70,9 +70,9 @@ def _own_scan_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def live_files_are_protected(pytestconfig):
+def file_locks(pytestconfig):
     if pytestconfig.option.like_windows:
-        pytest.skip("this mode has no file locks, and cannot refuse to delete an open file as Windows does")
+        pytest.skip("this mode has neither POSIX's file locks nor Windows' own")
 
 
 @pytest.fixture(scope="session")

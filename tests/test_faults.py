@@ -119,7 +119,7 @@ def test_an_input_that_shrinks_fails_the_run(command, cli, monkeypatch):
 
 
 @every_command
-@pytest.mark.usefixtures("live_files_are_protected")
+@pytest.mark.usefixtures("file_locks")
 def test_of_two_writers_the_first_to_finish_keeps_the_name(command, cli, monkeypatch):
     theirs = {}
 

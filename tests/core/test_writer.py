@@ -56,7 +56,7 @@ def test_the_slower_of_two_writers_does_not_replace_the_other(tmp_path, monkeypa
     assert list(tmp_path.iterdir()) == [out]
 
 
-@pytest.mark.usefixtures("live_files_are_protected")
+@pytest.mark.usefixtures("file_locks")
 def test_what_a_killed_run_left_is_cleared_but_a_live_run_is_left_alone(tmp_path):
     out, abandoned = tmp_path / "out.safetensors", tmp_path / ".out.safetensors.0123abcd.partial"
     abandoned.write_bytes(b"half")

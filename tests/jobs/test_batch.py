@@ -138,7 +138,7 @@ def test_loras_convert_in_a_batch(cli):
 
 
 @pytest.fixture
-def dask():
+def dask(file_locks):
     from distributed import LocalCluster
 
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
@@ -182,7 +182,7 @@ def test_every_output_is_whole_though_a_worker_is_killed(cli, dask):
     assert cli(*scan, *cluster).records == cli(*scan).records
 
 
-def test_a_cluster_that_is_not_there(cli, monkeypatch):
+def test_a_cluster_that_is_not_there(cli, monkeypatch, file_locks):
     monkeypatch.setattr(executors, "CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
