@@ -13,6 +13,7 @@ from weightsmith.core.checkpoint import Checkpoint, Origin
 from weightsmith.core.errors import RefusedError, UsageError
 from weightsmith.core.locations import PathLike
 from weightsmith.core.tensor import Tensor
+from weightsmith.core.workers import parallel_map
 from weightsmith.jobs import hashes
 from weightsmith.jobs.apps import parse_app
 from weightsmith.jobs.lora_inputs import with_triggers
@@ -94,13 +95,16 @@ class LoraWriter:
     def add(self, results: Sequence[tuple[Output, Update]], dialect: Dialect, family: Family | None) -> None:
         weights = {output.module: update for output, update in results if output.leaf == "weight"}
         refuse_inexpressible(results, weights, dialect, family)
+        factors = []
         for output, update in results:
             self._updates.append(update)
             for role, (name, values) in printed(output, update, dialect, weights.get(output.module)).items():
                 if name in self.tensors:
                     raise RefusedError(f"Two layers would both be written as {name}. Choose another app with --for.")
-                self.tensors[name] = values if role in ("alpha", "reshape_weight") else self._stored(name, values)
+                self.tensors[name] = values
+                factors += [name] * (role not in ("alpha", "reshape_weight"))
                 self._record(output.patches, role, name)
+        self._round(factors)
         if any(isinstance(update, Dora) and update.axis == 0 for update in self._updates) and dialect.alpha:
             self.notes.append(AS_TRAINED.replace("is applied", "is kept"))
         self.figures["layers"] = len({output.module for output, _ in results})
@@ -128,11 +132,13 @@ class LoraWriter:
         )
         return save(checkpoint, self._out, **self._options)
 
-    def _stored(self, name: str, values: Tensor) -> Tensor:
-        tensor, widened = stored_as(values, self.dtype, name)
-        if widened:
-            self.changed[name] = "widened to F32, as the scaled values lie outside the range of F16"
-        return tensor
+    def _round(self, names: Sequence[str]) -> None:
+        threads = self._options.get("threads")
+        rounded = parallel_map(lambda name: stored_as(self.tensors[name], self.dtype, name), names, threads)
+        for name, (tensor, widened) in zip(names, rounded, strict=True):
+            self.tensors[name] = tensor
+            if widened:
+                self.changed[name] = "widened to F32, as the scaled values lie outside the range of F16"
 
     def _record(self, patches: Sequence[Patch], role: str, name: str) -> None:
         for patch in patches:

@@ -24,9 +24,6 @@ RECURRENT = ("lstm", "gru", "rnn")
 FUSED = ("attention", *RECURRENT)
 KINDS = (*MATRICES, "conv", *NORMS, "prelu", *FUSED, "other")
 
-HALF_SAFE = tuple(kind for kind in KINDS if kind not in ("batch_norm", "other"))
-"""The kinds that bear half precision. The running variance of a BatchNorm underflows."""
-
 NORM_LEAVES = {"weight": "gamma", "bias": "beta"}
 BURN_LEAVES = {**dict.fromkeys(NORMS, NORM_LEAVES), "prelu": {"weight": "alpha"}}
 """Burn's name for each parameter that it calls otherwise, by kind."""
