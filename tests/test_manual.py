@@ -64,7 +64,7 @@ def test_the_readme_lists_every_page():
     assert not [page.name for page in PAGES[1:] if page.name not in text_of(PAGES[0])]
 
 
-@pytest.mark.parametrize("parser", commands(), ids=lambda parser: parser.prog)
+@pytest.mark.parametrize("parser", list(commands()), ids=lambda parser: parser.prog)
 def test_help_has_examples_that_parse(parser):
     lines = [line.strip() for line in parser.format_help().splitlines() if line.startswith("  weightsmith ")]
     assert lines

@@ -105,11 +105,11 @@ def resolve(module: str, lora: Identity, base: Identity | None = None, shape: La
 def target_of(model: Identity, name: str, shape: LayerShape = None) -> Target | None:
     """The layer that holds a model's canonical tensor, as a LoRA would patch it."""
     part, local = locate(model, name)
-    slot = part and (part.slot or (model.family and model.family.slot(part.name)))
-    if part is None or part.network is None or slot is None:
+    if part is None or part.network is None:
         return None
+    slot = part.slot or (model.family and model.family.slot(part.name))
     match = part.network.table.match(split_leaf(local)[0], part.network.canonical)
-    return match and _target(slot, match, part.geometry, shape)
+    return _target(slot, match, part.geometry, shape) if slot and match else None
 
 
 def _geometry(slot: Slot, lora: Identity, base: Identity | None) -> Geometry:

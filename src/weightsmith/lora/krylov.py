@@ -66,15 +66,16 @@ def _grown(times: Product, back: Product, start: Array, energy: float, count: in
         gram[done:stop, :stop] = images[:, done:stop].T @ images[:, :stop]  # eigh reads the lower half only.
         squares = gram.diagonal()[:stop] if stop <= count else np.linalg.eigvalsh(gram[:stop, :stop])[-count:]
         residuals.append(energy - squares.sum())
-        if len(residuals) >= _FEWEST_BLOCKS and _is_settled(*residuals[-3:], NEGLIGIBLE * energy):
+        if len(residuals) >= _FEWEST_BLOCKS and _is_settled(residuals, NEGLIGIBLE * energy):
             break
         # Scaled, so that the square of a very small or very large matrix stays within float32.
         block = times(image * np.float32(1 / math.sqrt(energy or 1)))
     return basis[:, :stop], images[:, :stop], gram[:stop, :stop]
 
 
-def _is_settled(earlier: float, before: float, residual: float, floor: float) -> bool:
+def _is_settled(residuals: list[float], floor: float) -> bool:
     """The gains fall off geometrically, so the last two tell how much is left to gain."""
+    earlier, before, residual = residuals[-3:]
     gain, last_gain, allowed = before - residual, earlier - before, _SETTLED * max(residual, floor)
     return gain <= allowed or (gain <= 4 * allowed and gain**2 <= allowed * (last_gain - gain))
 
