@@ -281,3 +281,13 @@ def test_a_missing_extra_is_named(url):
     script = "import sys; sys.modules['requests'] = None; from weightsmith.cli.main import main; sys.exit(main())"
     done = subprocess.run([sys.executable, "-c", script, "inspect", url], capture_output=True, text=True, check=False)
     assert done.returncode == 1 and "weightsmith[remote]" in done.stderr
+
+
+def test_fits_and_inspect_leave_the_data_of_loras_and_quantised_files_alone(cli, server, samples, tmp_path):
+    ws.convert(samples / "flux.safetensors", tmp_path / "model.safetensors", dtype="fp8_scaled")
+    model = server.add("model.safetensors", tmp_path / "model.safetensors")
+    lora = server.add("style.safetensors", samples / "style.safetensors")
+    for words in (("inspect", model, lora), ("fits", model, lora)):
+        server.requests.clear()
+        cli(*words)
+        assert len(server.requests) <= 3

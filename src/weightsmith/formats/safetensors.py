@@ -129,7 +129,7 @@ def is_verbatim(tensors: Sequence[Tensor]) -> bool:
 
 def plan(path: Path, tensors: Mapping[str, Tensor], metadata: Mapping[str, str], keep_order: bool = False) -> FilePlan:
     """A file of stored tensors. The widest types go first, which aligns each tensor to its own width."""
-    names = list(tensors) if keep_order else sorted(tensors, key=lambda name: -_alignment(tensors[name]))
+    names = list(tensors) if keep_order else sorted(tensors, key=lambda name: _place(tensors[name]))
     offsets = [0, *itertools.accumulate(tensors[name].nbytes for name in names)]
     fields: dict[str, object] = {METADATA: {**metadata, "format": "pt"}}
     for name, span in zip(names, itertools.pairwise(offsets), strict=True):
@@ -150,8 +150,9 @@ def plan_copy(checkpoint: Checkpoint, path: Path) -> FilePlan:
     return plan(path, checkpoint, checkpoint.metadata, keep_order=True)
 
 
-def _alignment(tensor: Tensor) -> int:
-    return tensor.dtype.size if tensor.dtype.block == 1 else 1
+def _place(tensor: Tensor) -> tuple[int, bool]:
+    # The settings of quantised layers are U8. Side by side, they are one request to a remote reader.
+    return -tensor.dtype.size if tensor.dtype.block == 1 else -1, tensor.dtype != dtypes.U8
 
 
 def _encode(path: Path, fields: Mapping[str, object]) -> bytes:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from weightsmith.adapters.normalise import normalize
 from weightsmith.architectures.canonical import canonical_plan
 from weightsmith.architectures.identity import Identity, Part
@@ -12,8 +14,11 @@ from weightsmith.architectures.names import Shape, split_leaf
 from weightsmith.architectures.plans import translate
 from weightsmith.architectures.special import is_untouchable
 from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.tensor import InMemory
 
 Layers = Mapping[str, Shape | None]
+
+_SCALES = (".alpha", ".scale")
 
 
 class Comparison(NamedTuple):
@@ -56,6 +61,11 @@ def compare_lora(model: Checkpoint, lora: Checkpoint) -> Comparison:
     from weightsmith.lora.matching import Matcher, Miss
     from weightsmith.lora.model import read_lora
 
+    # Alphas do not bear on the fit, and lie all over a file that may be remote.
+    one = InMemory(np.ones((), np.float32))
+    lora = lora.derive(
+        {name: one if tensor.size == 1 and name.endswith(_SCALES) else tensor for name, tensor in lora.items()}
+    )
     normal = normalize(model)
     matcher, present = Matcher(normal), {part.component for part in normal.identity.parts}
     misses: dict[str, dict[str, str]] = {"missing": {}, "wrong_shape": {}}
