@@ -7,7 +7,6 @@ import json
 import os
 import pkgutil
 import re
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -21,23 +20,25 @@ SLOW_SECONDS = 8
 """A run that takes longer is not repeated: its noise is small beside it."""
 
 
-def median_of(run, case, bench, repeats):
+def best_of(run, case, bench, repeats):
+    """The fastest run, since a shared machine only ever adds time."""
     found = []
     while len(found) < repeats and not any(each[0] > SLOW_SECONDS for each in found):
         bench.clear_outputs()
         case.before()
-        warm_up(case)
+        if not found:
+            warm_up(case)
         found.append(run())
     bench.clear_outputs()
-    return [statistics.median(column) for column in zip(*found, strict=True)]
+    return min(found)
 
 
 def time_case(case, bench, repeats):
-    seconds, megabytes = median_of(lambda: measure([WEIGHTSMITH, *case.command], case.code), case, bench, repeats)
-    api = median_of(lambda: [measure_api(case.api)], case, bench, 1)[0] if case.api else None
+    seconds, megabytes = best_of(lambda: measure([WEIGHTSMITH, *case.command], case.code), case, bench, repeats)
+    api = best_of(lambda: [measure_api(case.api)], case, bench, 1)[0] if case.api else None
     peers = {}
     for name, command in case.peers.items():
-        peer_seconds, peer_megabytes = median_of(lambda command=command: measure(command), case, bench, repeats)
+        peer_seconds, peer_megabytes = best_of(lambda command=command: measure(command), case, bench, repeats)
         if (stride := case.scale.get(name, 1)) > 1:
             start_up = measure([sys.executable, "-c", "import safetensors.torch"]).seconds
             peer_seconds = start_up + (peer_seconds - start_up) * stride
