@@ -1,7 +1,6 @@
 """One fuzzing process: worker.py TARGET CORPUS CPU_SECONDS. It saves an input for each place that fails."""
 
 import os
-import re
 import resource
 import signal
 import sys
@@ -23,13 +22,9 @@ SECONDS_AN_INPUT = 10
 def _import_instrumented():
     """Import the whole package now, since what is imported later is not traced."""
     root = Path(find_spec("weightsmith").origin).parent
-    files = {".".join(file.relative_to(root.parent).with_suffix("").parts): file for file in root.rglob("[!_]*.py")}
-    # numba compiles from bytecode, which must stay as it is.
-    compiled = [
-        name for name, file in files.items() if re.search(rb"import .*(numba|jit)|jit import", file.read_bytes())
-    ]
-    with atheris.instrument_imports(include=["weightsmith"], exclude=compiled):
-        for name in files.keys() - compiled:
+    names = [".".join(file.relative_to(root.parent).with_suffix("").parts) for file in root.rglob("[!_]*.py")]
+    with atheris.instrument_imports(include=["weightsmith"]):
+        for name in names:
             with suppress(ImportError):  # Some need an extra.
                 import_module(name)
     return import_module("fuzz.targets")

@@ -57,4 +57,4 @@ def test_commands_leave_slow_imports_alone(command, unneeded, in_samples):
     script = "import sys; from weightsmith.cli.main import main; assert not main(sys.argv[1:]); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True, check=True)
     loaded = set(done.stdout.decode().splitlines()[-1].split())
-    assert not loaded & (unneeded | ORACLES | {"numba", "jinja2", "fsspec", "dask", "socket"})
+    assert not loaded & (unneeded | ORACLES | {"llvmlite", "jinja2", "fsspec", "dask", "socket"})

@@ -1,4 +1,5 @@
 import gguf
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -72,6 +73,13 @@ def test_a_block_does_not_depend_on_its_neighbours(name):
     rows = samples()[3].reshape(-1, 256)[:37]
     apart = np.concatenate([arrays.encode(row, name).data for row in rows])
     np.testing.assert_array_equal(arrays.encode(rows, name).data, apart)
+
+
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_K"])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_values_give_the_blocks_of_their_float32(name, dtype):
+    values = samples()[1][: 19 * 256].astype(dtype)
+    np.testing.assert_array_equal(arrays.encode(values, name).data, arrays.encode(values.astype(np.float32), name).data)
 
 
 @every_type

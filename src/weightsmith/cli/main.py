@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -91,6 +92,7 @@ def _set_up_process() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Headers make many small objects and no cycles, so frequent collections find nothing.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # The collections at exit would take a sixth of a small job's time.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -13,7 +13,7 @@ from weightsmith.codecs.casts import OutOfRangeError
 from weightsmith.codecs.precisions import PRECISIONS, Precision
 from weightsmith.codecs.quantised import Described
 from weightsmith.codecs.scaled import SCALE, Scaled
-from weightsmith.core.dtypes import F8_E4M3, F32, I8, DType
+from weightsmith.core.dtypes import BF16, F8_E4M3, F16, F32, I8, DType
 from weightsmith.core.errors import RefusedError
 from weightsmith.core.sharing import Once, Tally, lease
 from weightsmith.core.tensor import Array, Tensor
@@ -30,7 +30,7 @@ def to_blocks(tensor: Tensor, dtype: DType, name: str, tally: Tally) -> Blocks:
         from weightsmith.codecs.blocks import arrays
 
         try:
-            data, *sums = arrays.encode(casts.floats(values, start, stop), dtype.name)
+            data, *sums = arrays.encode(_kernel_input(values, start, stop), dtype.name)
         except OverflowError as error:
             raise _unfit(name, error.args[0], dtype.name) from None
         tally.add(start, *sums)
@@ -47,11 +47,9 @@ def to_scaled_fp8(tensor: Tensor, name: str, tally: Tally) -> Scaled:
     def codes_of(start: int, stop: int) -> Array:
         from weightsmith.codecs import scaling
 
-        (unit,) = scale()
-        codes = np.empty(stop - start, np.uint8)
-        sums = scaling.to_e4m3(_frozen(casts.floats(values, start, stop)), unit, codes)
-        tally.add(start, *(total * float(unit) ** 2 for total in sums))
-        return codes.view(F8_E4M3.numpy)
+        codes, *sums = scaling.to_8_bits(F8_E4M3.name, _kernel_input(values, start, stop)[None], scale())
+        tally.add(start, *sums)
+        return codes.reshape(-1).view(F8_E4M3.numpy)
 
     sides = {SCALE: Computed(F32, (), lambda start, stop: scale()[start:stop])}
     return Scaled(Computed(F8_E4M3, tensor.shape, codes_of), sides, Described(), {}).in_current_form()
@@ -70,9 +68,9 @@ def to_int8(tensor: Tensor, name: str, tally: Tally) -> Scaled:
     def codes_of(first: int, last: int) -> Array:
         from weightsmith.codecs import scaling
 
-        codes = np.empty((last - first, width), np.int8)
-        tally.add(first, *scaling.to_int8(_frozen(rows_with_scales(first, last)), known[first:last], codes))
-        return codes
+        codes, *sums = scaling.to_8_bits(I8.name, rows_with_scales(first, last), known[first:last])
+        tally.add(first, *sums)
+        return codes.view(np.int8)
 
     def scales(first: int, last: int) -> Array:
         for start, stop in values.spans() if not known[first:last].all() else ():
@@ -141,11 +139,9 @@ def _scales(peaks: Array, top: float, name: str, scheme: str) -> Array:
     return np.where(peaks > 0, scales, np.float32(1))
 
 
-def _frozen(values: Array) -> Array:
-    # numba would compile a kernel once for read-only input and once more for the rest.
-    view = values.view()
-    view.flags.writeable = False
-    return view
+def _kernel_input(values: Tensor, start: int, stop: int) -> Array:
+    # Kernels widen 16-bit floats as they load them, which spares a pass.
+    return values.read(start, stop) if values.dtype in (F16, BF16) else casts.floats(values, start, stop)
 
 
 def _unfit(name: str, value: float, scheme: str) -> OutOfRangeError:

@@ -1,46 +1,65 @@
-"""Kernels that scale float32 values, round them to 8 bits, and measure the error, all in one pass."""
+"""Scaling values, rounding them to 8 bits and measuring the error, all in one pass."""
 
 import numpy as np
 
-from weightsmith.codecs.jit import summing_kernel
+from weightsmith.codecs.kernels.arrays import Encoded, empty_sums, padded
+from weightsmith.codecs.kernels.compiling import Kernel
+from weightsmith.codecs.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    at_least,
+    at_most,
+    bits_of,
+    fma,
+    from_bits,
+    nearest,
+    spread,
+    to_int,
+)
+from weightsmith.codecs.kernels.memory import Index, Memory, Variable, repeat
 from weightsmith.core.tensor import Array
 
 E4M3_MAX = 448.0
 INT8_MAX = 127.0
 
 
-@summing_kernel
-def to_e4m3(values: Array, scale: np.float32, codes: Array) -> tuple[float, float]:
-    """Round `values / scale` to nearest even. Returns the sums of squared errors and values, in units of scale."""
-    error = energy = np.float32(0)
-    for i in range(len(values)):
-        size = min(abs(values[i]) / scale, np.float32(E4M3_MAX))
-        bits = np.float32(size).view(np.int32)
-        # Keep three bits of the fraction. Below 2^-6 the steps stay 2^-9 apart.
-        kept = np.int32(np.int32(bits + np.int32(0x7FFFF) + np.int32((bits >> 20) & 1)) & np.int32(-0x100000))
-        steps = np.rint(size * np.float32(512))
-        is_small = size < np.float32(2.0**-6)
-        code = np.int32(steps) if is_small else np.int32((kept >> 20) - (120 << 3))
-        miss = size - (steps * np.float32(1 / 512) if is_small else np.int32(kept).view(np.float32))
-        codes[i] = code | ((np.float32(values[i]).view(np.int32) >> 24) & 0x80)
-        error += miss * miss
-        energy += size * size
-    return float(error), float(energy)
+def to_8_bits(name: str, rows: Array, scales: Array) -> Encoded:
+    """Each row over its float32 scale, rounded to nearest even as "F8_E4M3" or "I8". The values must be finite."""
+    values = padded(rows, WIDTH)
+    codes, sums = np.empty(values.shape, np.uint8), empty_sums(len(rows))
+    _encode(name, values, scales, len(rows), values.shape[1] // WIDTH, codes, sums)
+    return Encoded.of(np.ascontiguousarray(codes[:, : rows.shape[1]]), sums, scales)
 
 
-@summing_kernel
-def to_int8(values: Array, scales: Array, codes: Array) -> tuple[float, float]:
-    """Round each row of `values` over its own scale. Returns the sums of squared errors and values."""
-    total_error = total_energy = 0.0
-    for row in range(len(values)):
-        scale = scales[row]
-        error = energy = np.float32(0)
-        for i in range(values.shape[1]):
-            value = values[row, i] / scale
-            code = np.rint(min(max(value, np.float32(-INT8_MAX)), np.float32(INT8_MAX)))
-            codes[row, i] = np.int32(code)
-            error += (value - code) * (value - code)
-            energy += value * value
-        total_error += np.float64(scale) ** 2 * error
-        total_energy += np.float64(scale) ** 2 * energy
-    return total_error, total_energy
+def _e4m3(value: Lanes) -> tuple[Lanes, Lanes]:
+    size = at_most(abs(value), E4M3_MAX)
+    # Adding 2^20 times the value's own power of two leaves room for three bits of its fraction, so the processor
+    # does the rounding. Below 2^-6 the steps stay 2^-9 apart.
+    large = (bits_of(at_least(size, 2.0**-6)) & 0x7F800000) + (20 << 23)
+    total = size + from_bits(large)
+    code = (bits_of(total) - large) + ((large >> 20) - ((127 + 20 - 6) << 3))
+    return code | ((bits_of(value) >> 24) & 0x80), total - from_bits(large) - size
+
+
+def _int8(value: Lanes) -> tuple[Lanes, Lanes]:
+    code = nearest(value, -INT8_MAX, INT8_MAX)
+    return to_int(code), code - value
+
+
+_ROUNDINGS = {"F8_E4M3": _e4m3, "I8": _int8}
+"""Each gives the code of a value, and how far that misses it."""
+
+
+@Kernel
+def _encode(name: str, values: Memory, scales: Memory, rows: Index, width: Index, codes: Memory, sums: Memory) -> None:
+    for row in repeat(rows):
+        scale, error, energy = scales.number(row), Variable(spread(0)), Variable(spread(0))
+        for vector in repeat(width):
+            offset = (row * width + vector) * WIDTH
+            value = values.floats(offset) / scale
+            code, miss = _ROUNDINGS[name](value)
+            codes.put_low_bits(offset, code)
+            error.set(fma(miss, miss, error.get()))
+            energy.set(fma(value, value, energy.get()))
+        sums.put(row * 2 * WIDTH, error.get())
+        sums.put(row * 2 * WIDTH + WIDTH, energy.get())

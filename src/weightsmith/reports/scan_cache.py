@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import platformdirs
+
+from weightsmith.core.cache_folder import cache_folder
 
 _BUSY_SECONDS = 2
 _BULKY = "metadata"
@@ -24,7 +25,7 @@ CREATE TABLE IF NOT EXISTS found (path BLOB, topic TEXT, value BLOB, bulk BLOB, 
 
 
 def cache_path() -> Path:
-    return Path(os.environ.get("WEIGHTSMITH_CACHE") or platformdirs.user_cache_dir("weightsmith", False), "scan.sqlite")
+    return cache_folder() / "scan.sqlite"
 
 
 class Cache:

@@ -81,8 +81,8 @@ def _of_chunk(tensor: Tensor, start: int, stop: int) -> Census:
 def _scale_columns(dtype: DType) -> list[int]:
     """Where a block's 16-bit floats lie. The rest of it is small integers, so only those can be NaN or Inf."""
     layout = layouts.layouts().get(dtype.name)
-    pieces = layout.pieces.tolist() if layout else []
-    return [2 * word + shift // 16 for field, _, _, word, shift in pieces if field in (layouts.D, layouts.DMIN)]
+    pieces = layout.pieces if layout else []
+    return [piece.position // 16 for piece in pieces if piece.field in (layouts.D, layouts.DMIN)]
 
 
 def _not_finite(floats: Array, group: int = 1, values_per_group: int = 1) -> Census:

@@ -11,9 +11,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 # The fields of a block, numbered. The codes come first.
 SCALES, MINS, D, DMIN, FIELDS = 256, 272, 288, 289, 290
 
@@ -25,6 +22,11 @@ class Piece(NamedTuple):
     shift: int
     width: int
     position: int
+
+    @property
+    def flip(self) -> int:
+        """Whole bytes are signed, and this turns their two's complement into the offset binary of a field."""
+        return 0x80 if self.width == 8 else 0
 
 
 class Grid(NamedTuple):
@@ -39,12 +41,16 @@ class Grid(NamedTuple):
     highest_scale: int = 1
     min_zero: int = 0
 
+    @property
+    def block(self) -> int:
+        """The values in a block."""
+        return self.groups * self.group_size
+
 
 class Layout(NamedTuple):
     grid: Grid
     size: int  # Bytes in a block.
-    pieces: NDArray[np.int32]  # Rows of (field, shift, mask, 32-bit word, shift in the word), in order.
-    flips: NDArray[np.int32]  # Per word, the sign bits that turn offset binary into two's complement.
+    pieces: list[Piece]  # None crosses from one 32-bit word to the next.
 
 
 def _planes(first: int, count: int, *, at: int, width: int, run: int, shift: int = 0) -> Iterator[Piece]:
@@ -69,12 +75,8 @@ def _six_bit_scales() -> Iterator[Piece]:
 
 
 def _layout(grid: Grid, *parts: Iterable[Piece]) -> Layout:
-    pieces = sorted((piece for part in parts for piece in part), key=lambda piece: piece.position)
-    size = sum(piece.width for piece in pieces) // 8
-    rows = [(p.field, p.shift, (1 << p.width) - 1, *divmod(p.position, 32)) for p in pieces]
-    flips = np.zeros(-(-size // 64) * 64, np.uint8)
-    flips[[piece.position // 8 for piece in pieces if piece.width == 8]] = 0x80  # Whole bytes are signed.
-    return Layout(grid, size, np.array(rows, np.int32), flips.view(np.int32))
+    pieces = [piece for part in parts for piece in part]
+    return Layout(grid, sum(piece.width for piece in pieces) // 8, pieces)
 
 
 @cache

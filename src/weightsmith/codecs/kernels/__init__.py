@@ -1,0 +1,1 @@
+"""Vector code written in Python, and compiled by LLVM for the processor that runs it."""
