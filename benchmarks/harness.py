@@ -100,6 +100,9 @@ def warm_up(case):
     """
     paths = {Path(str(word).removesuffix(":0.5")) for word in case.command}
     inputs = [path for path in paths if path.is_file() and path.stat().st_blocks * 512 >= path.stat().st_size]
+    for path in (path for folder in paths if folder.is_dir() for path in folder.glob("*.safetensors")):
+        with path.open("rb") as file:
+            file.read(int.from_bytes(file.read(8), "little"))
     buffer = bytearray(2**22)
     for path in inputs:
         with path.open("rb", buffering=0) as file:

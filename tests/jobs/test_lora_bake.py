@@ -11,6 +11,7 @@ import weightsmith as ws
 from tests import models
 from tests.loras import DENOISERS, assert_close, baked, in_diffusers_names, pair, randn, trained
 from tests.models import write
+from weightsmith.codecs import quantisers
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 PEFT_SUFFIXES = ("lora_A", "lora_B")
@@ -162,3 +163,11 @@ def test_the_output_has_triggers_and_a_recipe_without_paths(samples):
     assert record["triggers"] == ["inkwash"]
     assert record["recipe"]["loras"] == [{"name": "style.safetensors", "weight": 0.5}]
     assert samples.name not in json.dumps(record["metadata"])
+
+
+def test_a_bake_to_plain_fp8_tries_each_weight_once(samples, monkeypatch):
+    tried, try_cast = [], quantisers.try_cast
+    monkeypatch.setattr(quantisers, "try_cast", lambda tensor, dtype: tried.append(tensor) or try_cast(tensor, dtype))
+    lora = write(pair(f"diffusion_model.{QKV}", 768, 256)[0], "lora.safetensors")
+    ws.bake_lora(samples / "flux.safetensors", [lora], "out.safetensors", dtype="fp8_e4m3")
+    assert len(tried) == len(set(tried)) > 0

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from weightsmith.adapters.burn.record import is_slope
 from weightsmith.adapters.quantise import Layers
@@ -27,6 +28,9 @@ MOST_FP8_ERROR = 0.1
 
 _WORST_LISTED = 10
 _STATISTICS = ("running_mean", "running_var")
+
+_trials: WeakKeyDictionary[Tensor, dict[DType, quantisers.Trial]] = WeakKeyDictionary()
+"""A bake asks how its weights will be stored before it saves them, and each trial is a pass over a tensor."""
 
 
 class Cast(Adapter):
@@ -140,7 +144,7 @@ class _Casting:
     def try_fp8(self, threads: int | None) -> None:
         """Plain fp8 has no scale to bring values into its range, so look at them before choosing it."""
         jobs = [(self._source[name], precision.dtype) for name, (precision, _) in self._to_try.items()]
-        trials = parallel_map(lambda job: quantisers.try_cast(*job), jobs, threads) if jobs else []
+        trials = parallel_map(lambda job: _trial(*job), jobs, threads) if jobs else []
         for (name, (precision, by_rule)), trial in zip(self._to_try.items(), trials, strict=True):
             if trial.peak > (largest := casts.largest(precision.dtype)):
                 self.keep(name, precision, f"its values reach {trial.peak:.4g}, and {precision} ends at {largest:g}")
@@ -168,6 +172,13 @@ class _Casting:
         if tensor is not self._source[name]:
             self._tensors[name] = tensor
             self._changed[name] = f"{storage(self._source[name])} to {storage(tensor)}"
+
+
+def _trial(tensor: Tensor, dtype: DType) -> quantisers.Trial:
+    known = _trials.setdefault(tensor, {})
+    if dtype not in known:
+        known[dtype] = quantisers.try_cast(tensor, dtype)
+    return known[dtype]
 
 
 def _is_weight(checkpoint: Checkpoint, name: str) -> bool:

@@ -1,6 +1,7 @@
 """How a LoRA's tensor names come apart: the role of each tensor, and the dialect's prefix on each module."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -83,6 +84,15 @@ def split_lora_key(key: str) -> LoraKey | None:
             role = "embedding_" + role  # PEFT stores these two transposed
         return LoraKey(".".join(segments[:at]), role, algorithm)
     return None
+
+
+def by_module(names: Iterable[str]) -> dict[str, dict[str, str]]:
+    """Each module's tensors by role. Of two in one role, as from two adapters, the first is taken."""
+    modules: dict[str, dict[str, str]] = {}
+    for name in names:
+        if key := split_lora_key(name):
+            modules.setdefault(key.module, {}).setdefault(key.role, name)
+    return modules
 
 
 def is_lora_key(key: str) -> bool:

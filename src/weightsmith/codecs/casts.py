@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any
 
@@ -40,6 +41,12 @@ def peak(values: Array) -> float:
     magnitude = (1 << (8 * width - 1)) - 1
     top = max(int(values.view(f"i{width}").max()), int(values.view(f"u{width}").max()) & magnitude)
     return float(np.array(top, f"u{width}").view(values.dtype))
+
+
+def is_finite(values: Array) -> bool:
+    """Whether a float32 array holds neither NaN nor infinity."""
+    # Its squares sum in a third of the time that its peak takes, but they can overflow.
+    return math.isfinite(np.vdot(values, values)) or math.isfinite(peak(values.reshape(-1)))
 
 
 def convert(values: Array, source: DType, target: DType, name: str = "A tensor") -> Array:

@@ -26,7 +26,7 @@ CHUNK = 1 << 18
 class Tensor(ABC):
     """Subclasses set `dtype` and `shape` and implement `read`, which any thread may call at any time."""
 
-    __slots__ = ("dtype", "shape")
+    __slots__ = ("__weakref__", "dtype", "shape")
     dtype: DType
     shape: Shape
 
@@ -116,6 +116,7 @@ class Stored(Tensor):
     """A tensor that lies contiguous and little-endian in a source, from byte `offset`."""
 
     __slots__ = ("offset", "source")
+    scheme = None  # A plain attribute, since a scan asks it of millions of tensors.
 
     def __init__(self, source: Source, offset: int, dtype: DType, shape: Shape) -> None:
         self.source, self.offset, self.dtype, self.shape = source, offset, dtype, shape

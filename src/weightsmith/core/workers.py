@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias, TypeVar
 
@@ -30,6 +30,11 @@ def thread_count(threads: int | None) -> int:
     if threads < 1:
         raise UsageError(f"The number of threads must be at least 1, not {threads}.")
     return threads
+
+
+def threads_for(tensors: Collection[Tensor], threads: int | None) -> int:
+    """As `thread_count`, but one for tensors so small that threads would mostly be waiting for the GIL."""
+    return thread_count(threads) if sum(tensor.size for tensor in tensors) >= CHUNK * len(tensors) else 1
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T], threads: int | None = None) -> list[R]:

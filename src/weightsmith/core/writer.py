@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from weightsmith.core import staging
+from weightsmith.core.digest import Digest
 from weightsmith.core.errors import RefusedError
 from weightsmith.core.sources import FileSource, Source
 from weightsmith.core.tensor import Tensor
@@ -35,8 +36,8 @@ class FilePlan(NamedTuple):
     header: bytes
     tensors: Sequence[Placed] = ()
     size: int = 0
-    rewrite_header: Callable[[BinaryIO], bytes] | None = None
-    """Given the file with its data in place, returns a header of the same length, as for stored hashes."""
+    hashed_header: Callable[[str], bytes] | None = None
+    """Given the SHA-256 of all that follows the header, returns the header to write, of the same length."""
 
     @property
     def nbytes(self) -> int:
@@ -60,13 +61,13 @@ def write(
         staging.clear_abandoned(target)
     staging.refuse_full_disk(targets[-1], sum(plan.nbytes for plan in plans))
     with staging.staged(targets, force, outdated) as files:
-        outputs = [_Output(file, plan.nbytes) for file, plan in zip(files, plans, strict=True)]
+        outputs = [_Output(file, plan) for file, plan in zip(files, plans, strict=True)]
         places = [(out, placed) for out, plan in zip(outputs, plans, strict=True) for placed in plan.tensors]
         tensors = [placed.tensor for _, placed in places]
         map_chunks(tensors, lambda index, start, stop: _copy(*places[index], start, stop), threads, progress)
         # Headers go last, so that what a killed run leaves cannot pass for a model.
-        for output, plan in zip(outputs, plans, strict=True):
-            output.finish(plan)
+        for output in outputs:
+            output.finish()
         for source in sources:
             source.verify()
             source.close()
@@ -91,11 +92,12 @@ def _copy(output: _Output, placed: Placed, start: int, stop: int) -> None:
 class _Output:
     """The system takes one write to a file at a time. So a worker that finds it busy leaves its chunk, and goes on."""
 
-    def __init__(self, file: BinaryIO, size: int) -> None:
-        self._file, self._unsynced = file, 0
+    def __init__(self, file: BinaryIO, plan: FilePlan) -> None:
+        self._file, self._plan, self._unsynced = file, plan, 0
+        self._digest = Digest(len(plan.header), self._read) if plan.hashed_header else None
         self._lock = threading.Lock()
         self._waiting: deque[tuple[int, memoryview]] = deque()
-        file.truncate(size)
+        file.truncate(plan.nbytes)
 
     def put(self, offset: int, data: memoryview) -> None:
         self._waiting.append((offset, data))
@@ -109,14 +111,27 @@ class _Output:
                 self._file.seek(offset)
                 self._file.write(data)
                 self._unsynced += len(data)
+                if self._digest:
+                    self._digest.note(offset, offset + len(data))
             due = self._unsynced >= _WRITEBACK_BYTES
             self._unsynced %= _WRITEBACK_BYTES
+        if self._digest:
+            self._digest.catch_up()
         if due:
             # A hint that starts the disk on what is written so far, which leaves little for the final sync.
             with suppress(AttributeError, OSError):
                 os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def finish(self, plan: FilePlan) -> None:
+    def finish(self) -> None:
         while self._waiting:
             self.drain()
-        self.put(0, memoryview(plan.rewrite_header(self._file) if plan.rewrite_header else plan.header))
+        header = self._plan.header
+        if self._digest and self._plan.hashed_header:
+            header = self._plan.hashed_header(self._digest.finish(self._plan.nbytes))
+        self._file.seek(0)
+        self._file.write(header)
+
+    def _read(self, offset: int, count: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(count)

@@ -34,28 +34,28 @@ class _Entry(msgspec.Struct, gc=False):
 
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_decode_entry = msgspec.json.Decoder(_Entry).decode
+_decode_entries = msgspec.json.Decoder(list[_Entry]).decode
 
 
 def read(source: Source) -> Checkpoint:
     """The tensors in file order. A cut file still opens, with a fatal finding, so that it can be identified."""
     length = int.from_bytes(source.read(0, 8), "little")
     limits.enforce(source.name, "the size of the header", length, limits.HEADER_BYTES)
-    entries, stored_metadata = _parse(source.name, source.read(8, length).rstrip(b"\0"))
+    names, entries, stored_metadata = _parse(source.name, source.read(8, length).rstrip(b"\0"))
     start = 8 + length
-    tensors, end = _tensors(source, entries, start)
+    tensors, end = _tensors(source, names, entries, start)
     metadata = {key: text if isinstance(text, str) else json.dumps(text) for key, text in stored_metadata.items()}
     findings = length_findings(source, start + end)
     repair = "Other programs refuse such a file. `weightsmith convert` writes a copy that they accept."
     if metadata != stored_metadata:
         findings.append(Finding("metadata", "some metadata values are not strings", repair))
-    if "F8" in {entry.dtype for entry in entries.values()}:
+    if "F8" in {entry.dtype for entry in entries}:
         findings.append(Finding("dtype", "F8_E4M3 is spelt F8", repair))
     origin = Origin(source.name, "safetensors", (source,), tuple(findings), {"data_start": start})
     return Checkpoint(tensors, metadata, origin)
 
 
-def _parse(path: str, header: bytearray) -> tuple[dict[str, _Entry], dict[str, Any]]:
+def _parse(path: str, header: bytearray) -> tuple[list[str], list[_Entry], dict[str, Any]]:
     try:
         fields = _decode_fields(header)
         limits.enforce(path, "the number of tensors", len(fields), limits.TENSORS)
@@ -66,13 +66,21 @@ def _parse(path: str, header: bytearray) -> tuple[dict[str, _Entry], dict[str, A
         raise BadFileError(path, f"the header is not valid JSON ({error})", _ADVICE, "header") from error
     if not isinstance(metadata, dict):
         raise BadFileError(path, "the metadata is not a JSON object", _ADVICE, "header")
-    entries = {}
+    return list(fields), _entries(path, fields), metadata
+
+
+def _entries(path: str, fields: Mapping[str, msgspec.Raw]) -> list[_Entry]:
     try:
-        for name, raw in fields.items():
-            entries[name] = _decode_entry(raw)
+        return _decode_entries(b"[%b]" % b",".join(fields.values()))
+    except (ValueError, msgspec.DecodeError):
+        return [_entry(path, name, raw) for name, raw in fields.items()]  # One by one, to name the wrong one.
+
+
+def _entry(path: str, name: str, raw: msgspec.Raw) -> _Entry:
+    try:
+        return msgspec.json.decode(raw, type=_Entry)
     except (ValueError, msgspec.DecodeError) as error:
         raise BadFileError(path, f"the header entry of {name} is wrong ({error})", _ADVICE, "header") from error
-    return entries, metadata
 
 
 def _refuse_duplicates(path: str, header: bytearray, fields: Mapping[str, msgspec.Raw]) -> None:
@@ -85,11 +93,12 @@ def _refuse_duplicates(path: str, header: bytearray, fields: Mapping[str, msgspe
             raise BadFileError(path, f"the header lists {name} {count} times (a duplicate name)", _ADVICE, "header")
 
 
-def _tensors(source: Source, entries: Mapping[str, _Entry], start: int) -> tuple[dict[str, Tensor], int]:
+def _tensors(source: Source, names: list[str], entries: list[_Entry], start: int) -> tuple[dict[str, Tensor], int]:
     tensors: dict[str, Tensor] = {}
-    end = 0
-    for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
-        dtype, (begin, stop), count = _SPELLINGS.get(entry.dtype), entry.data_offsets, math.prod(entry.shape)
+    end, spans = 0, [entry.data_offsets for entry in entries]
+    for index in sorted(range(len(spans)), key=spans.__getitem__):
+        name, entry, (begin, stop) = names[index], entries[index], spans[index]
+        dtype, count = _SPELLINGS.get(entry.dtype), math.prod(entry.shape)
         if dtype is None:
             advice = "The file is damaged, or needs a newer weightsmith."
             raise BadFileError(source.name, f"{name} has the unknown dtype {entry.dtype}", advice, "header")

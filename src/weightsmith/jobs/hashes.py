@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
 
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.tensor import Tensor
@@ -39,11 +38,5 @@ def plan_hashed(
         hashes = {key: prefix + digest for key, prefix in wanted.items()}
         return safetensors.plan(path, tensors, {**metadata, **hashes}, keep_order)
 
-    def rewrite_header(file: BinaryIO) -> bytes:
-        import hashlib
-
-        file.seek(len(plan.header))
-        return with_digest(hashlib.file_digest(file, "sha256").hexdigest()).header  # type: ignore[call-overload]
-
     plan = with_digest("0" * 64)
-    return plan._replace(rewrite_header=rewrite_header) if wanted else plan
+    return plan._replace(hashed_header=lambda digest: with_digest(digest).header) if wanted else plan

@@ -13,7 +13,7 @@ from weightsmith.core.checkpoint import Checkpoint, Origin
 from weightsmith.core.errors import RefusedError, UsageError
 from weightsmith.core.locations import PathLike
 from weightsmith.core.tensor import Tensor
-from weightsmith.core.workers import parallel_map
+from weightsmith.core.workers import parallel_map, threads_for
 from weightsmith.jobs import hashes
 from weightsmith.jobs.apps import parse_app
 from weightsmith.jobs.lora_inputs import with_triggers
@@ -115,13 +115,14 @@ class LoraWriter:
         found = read_lora(result, base).patches
         found = found if family else tuple(patch._replace(target=None) for patch in found)
         kept = [patch for patch in meant if patch.module not in self.unmatched]
-        self.figures["largest_change"] = largest_change(kept, found, self._options.get("threads"))
+        self.figures["largest_change"] = largest_change(kept, found, self._threads())
 
     def save(self, method: str, models: Sequence[Mapping[str, Any]], inherit: bool, **settings: Any) -> Result:
         """`inherit` keeps the one parent's record of its training, which would be untrue of a mixture."""
         metadata = with_triggers(self._metadata(inherit), self._parents[: len(models)])
         checkpoint = self._empty.derive(
-            self.tensors,
+            # The alphas lie first in the file, and its hash can only follow the writing from the front.
+            dict(sorted(self.tensors.items(), key=lambda item: not item[0].endswith(".alpha"))),
             with_recipe(metadata, method, models, **settings),
             renamed=self.renamed,
             changed=self.changed,
@@ -132,9 +133,11 @@ class LoraWriter:
         )
         return save(checkpoint, self._out, **self._options)
 
+    def _threads(self) -> int:
+        return threads_for(self.tensors.values(), self._options.get("threads"))
+
     def _round(self, names: Sequence[str]) -> None:
-        threads = self._options.get("threads")
-        rounded = parallel_map(lambda name: stored_as(self.tensors[name], self.dtype, name), names, threads)
+        rounded = parallel_map(lambda name: stored_as(self.tensors[name], self.dtype, name), names, self._threads())
         for name, (tensor, widened) in zip(names, rounded, strict=True):
             self.tensors[name] = tensor
             if widened:
@@ -151,7 +154,7 @@ class LoraWriter:
         stale = (*_STALE_KEYS, *(_NETWORK_KEYS if plain and "lycoris" in first.get(_NETWORK_KEYS[0], "") else ()))
         metadata = {key: text for key, text in first.items() if (key not in stale if inherit else key in _BASE_KEYS)}
         ranks = {update.rank for update in self._updates if update.rank}
-        alphas = {float(tensor.numpy()) for name, tensor in self.tensors.items() if name.endswith(".alpha")}
+        alphas = {float(tensor.read(0, 1)[0]) for name, tensor in self.tensors.items() if name.endswith(".alpha")}
         fresh = {"format": "pt", "ss_network_dim": _uniform(ranks), "ss_network_alpha": _uniform(alphas or ranks)}
         # Forge takes a LoRA's name in prompts from this, so a parent's would clash.
         fresh["ss_output_name"] = Path(self._out).stem

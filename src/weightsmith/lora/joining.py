@@ -67,7 +67,7 @@ def _concatenated(shape: Shape, parts: Sequence[tuple[int, LowRank]], apart: boo
         columns = [Sum((shape[0], up.update.row_size), [up]) for up in ups]
 
     def side_by_side(first: int, last: int) -> Array:
-        return np.hstack([each.values(first, last) for each in columns])
+        return np.concatenate([each.values(first, last) for each in columns], axis=1)
 
     down = join(downs)
     up = Rounded(ByRows(F32, (shape[0], down.shape[0]), side_by_side), common_dtype([part.up for _, part in parts]))

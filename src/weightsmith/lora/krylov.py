@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +21,8 @@ _SETTLED = 0.008
 
 _FEWEST_BLOCKS, _MOST_BLOCKS = 4, 16
 _NARROWEST_BLOCK = 8
-_TILE, _WIDEST_TILED = (128, 256), 24
+_WORTH_A_KERNEL = 2**19
+"""The values in a matrix. A model with none larger is done sooner than LLVM loads."""
 
 
 def leading(dense: Array, energy: float, count: int, seed: int) -> tuple[Array, Array, Array]:
@@ -90,24 +92,10 @@ def _orthonormal(block: Array, basis: Array) -> Array:
 
 
 def _products(dense: Array, width: int) -> tuple[Product, Product]:
-    """The products of a matrix and of its transpose with a thin one.
+    """The products of a matrix and of its transpose with a thin one."""
+    if dense.size >= _WORTH_A_KERNEL:
+        from weightsmith.lora import thin_products
 
-    BLAS copies a large matrix before it multiplies, which costs as much as a thin product does. Small tiles it
-    takes as they lie.
-    """
-    rows, columns = (math.gcd(*pair) for pair in zip(dense.shape, _TILE, strict=True))
-    if min(rows, columns) < 32 or width > _WIDEST_TILED:
-        return dense.__matmul__, dense.T.__matmul__
-    tiles = dense.reshape(-1, rows, dense.shape[1] // columns, columns).swapaxes(1, 2)
-
-    def times(thin: Array) -> Array:
-        product: Array = tiles @ thin.reshape(-1, columns, thin.shape[1])
-        return product.sum(axis=1).reshape(-1, thin.shape[1])  # type: ignore[no-any-return]
-
-    def transposed_times(thin: Array) -> Array:
-        total = np.zeros((tiles.shape[1], columns, thin.shape[1]), np.float32)
-        for band, piece in zip(tiles, thin.reshape(len(tiles), rows, -1), strict=True):
-            total += band.swapaxes(1, 2) @ piece
-        return total.reshape(-1, thin.shape[1])
-
-    return times, transposed_times
+        if thin_products.suits(dense, width):
+            return partial(thin_products.times, dense), partial(thin_products.transposed_times, dense)
+    return dense.__matmul__, dense.T.__matmul__

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity
-from weightsmith.architectures.lora_keys import SUPPORTED_ALGORITHMS, split_lora_key, split_module
+from weightsmith.architectures.lora_keys import SUPPORTED_ALGORITHMS, by_module, split_lora_key, split_module
 from weightsmith.architectures.lora_names import Target, resolve
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import BadFileError, RefusedError
@@ -69,7 +69,8 @@ def read_lora(checkpoint: Checkpoint, base: Identity | None = None) -> Lora:
     if identity.kind != "lora":
         what = "no known kind of model" if identity.kind == "unknown" else f"a {identity.kind.replace('_', ' ')}"
         raise RefusedError(f"{path} is not a LoRA: it is {what}. Check the order of the files.")
-    modules, others = _by_module(checkpoint, path)
+    modules = by_module(checkpoint)
+    _refuse_unusable(checkpoint, modules, path)
     config, notes, patches = PeftConfig(checkpoint), list[str](), list[Patch]()
     for module, names in modules.items():
         try:
@@ -78,27 +79,21 @@ def read_lora(checkpoint: Checkpoint, base: Identity | None = None) -> Lora:
             advice = "The file is damaged, or was converted wrongly. Get the original."
             raise BadFileError(path, f"the module {module} {error}", advice, "lora") from None
     used = {name for patch in patches for name in patch.names.values()}
-    others += [name for names in modules.values() for name in names.values() if name not in used]
+    others = [name for name in checkpoint if name not in used]
     spare = {name: role for name in others if (role := _spare(checkpoint, name))}
     strays = tuple(name for name in others if name not in spare)
     return Lora(checkpoint, identity, _resolved(patches, identity, base), strays, spare, tuple(dict.fromkeys(notes)))
 
 
-def _by_module(checkpoint: Checkpoint, path: str) -> tuple[dict[str, dict[str, str]], list[str]]:
-    modules: dict[str, dict[str, str]] = {}
-    others = []
-    for name in checkpoint:
-        key = split_lora_key(name)
-        if key is None:
-            others.append(name)
-        elif key.algorithm and key.algorithm not in SUPPORTED_ALGORITHMS:
+def _refuse_unusable(checkpoint: Checkpoint, modules: Mapping[str, Mapping[str, str]], path: str) -> None:
+    for name, key in ((name, key) for name in checkpoint if (key := split_lora_key(name))):
+        if key.algorithm and key.algorithm not in SUPPORTED_ALGORITHMS:
             raise _unsupported(path, _TITLES.get(key.algorithm, key.algorithm))
-        elif (twin := modules.setdefault(key.module, {}).setdefault(key.role, name)) != name:
+        if (twin := modules[key.module][key.role]) != name:
             raise RefusedError(
                 f"{path} holds more than one adapter: {twin} and {name} play the same role. "
                 "Keep one with `weightsmith convert --include`."
             )
-    return modules, others
 
 
 def _unsupported(path: str, algorithm: str) -> RefusedError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -105,6 +106,6 @@ def _reshaped(update: Update, shape: Shape) -> Update:
         return type(update)(reshape(update.tensor, shape), update.scale)
     if isinstance(update, Dora):
         return Dora(_reshaped(update.direction, shape), update.magnitude, update.axis, update.scale)
-    result = update.scaled(1)  # A copy: LoHa and LoKr compute flat rows, whatever the shape.
+    result = copy.copy(update)  # LoHa and LoKr compute flat rows, whatever the shape.
     result.shape = shape
     return result

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from weightsmith.codecs.casts import floats, peak, result_dtype
+from weightsmith.codecs.casts import floats, is_finite, result_dtype
 from weightsmith.core.dtypes import BF16, F32, DType
 from weightsmith.core.errors import RefusedError
 from weightsmith.core.sharing import Whole, lease
@@ -29,7 +29,7 @@ def matrix(tensor: Tensor, first: int = 0, last: int | None = None) -> Array:
 def finite(tensor: Tensor, first: int = 0, last: int | None = None) -> Array:
     """As `matrix`, for a LoRA's own tensors. One NaN in a factor would spread over a row or column of the model."""
     values = matrix(tensor, first, last)
-    if not math.isfinite(peak(values.reshape(-1))):
+    if not is_finite(values):
         raise RefusedError("A LoRA holds NaN or infinite values. Find them with `weightsmith check`.")
     return values
 
@@ -78,6 +78,8 @@ class Update(Tensor):
         return common_dtype(self.operands)
 
     def scaled(self, factor: float) -> Self:
+        if factor == 1:
+            return self
         result = copy.copy(self)
         result.scale *= factor
         return result

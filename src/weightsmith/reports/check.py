@@ -16,6 +16,7 @@ from weightsmith.core.workers import Progress, thread_count
 from weightsmith.formats import detect
 from weightsmith.jobs.open import Input, open_leniently
 from weightsmith.jobs.options import OpenOptions, refuse_unknown
+from weightsmith.reports.labels import label_findings
 from weightsmith.reports.walk import Entry, walk
 
 _FORMAT_OF = {suffix: container for container, suffixes in detect.SUFFIXES.items() for suffix in suffixes}
@@ -83,7 +84,7 @@ def _outline(pipeline: Entry) -> Checkpoint:
 
 def _examine(checkpoint: Checkpoint, quick: bool, threads: int | None, progress: Progress | None) -> dict[str, Any]:
     origin, identity = checkpoint.origin, identify(checkpoint)
-    findings = [*origin.findings, *_wrong_extensions(origin), *_wrong_label(checkpoint, identity)]
+    findings = [*origin.findings, *_wrong_extensions(origin), *label_findings(checkpoint, identity)]
     scanned = not quick and all(finding.severity != "fatal" for finding in findings)
     if scanned:
         from weightsmith.reports import damage
@@ -101,17 +102,6 @@ def _wrong_extensions(origin: Origin) -> Iterator[Finding]:
             if real == "pytorch":
                 advice += " It is a pickle, so `weightsmith convert` is the safer way."
             yield Finding("extension", problem, advice, "unsound")
-
-
-def _wrong_label(checkpoint: Checkpoint, identity: Identity) -> Iterator[Finding]:
-    if checkpoint.origin.format != "gguf" or identity.kind != "denoiser" or not identity.family:
-        return
-    from weightsmith.formats.gguf import ARCHITECTURE
-
-    label, wanted = checkpoint.metadata.get(ARCHITECTURE), identity.family.gguf
-    if wanted and label and label != wanted:
-        problem = f"{ARCHITECTURE} is {label[:40]}, but the tensors are those of {wanted}, so apps may reject it"
-        yield Finding("label", problem, "`weightsmith convert FILE -o NEW.gguf` relabels it without requantising.")
 
 
 def _unreadable(path: str, error: BadFileError) -> dict[str, Any]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from operator import attrgetter
 from typing import Any, Unpack
 
 from weightsmith.adapters.burn.record import layout_of
 from weightsmith.architectures.folders import FOLDERS
 from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity, Part
-from weightsmith.core.checkpoint import Checkpoint
+from weightsmith.core.checkpoint import Checkpoint, Finding
 from weightsmith.core.errors import BadFileError, WeightsmithError
 from weightsmith.core.locations import Location, is_url, locate
 from weightsmith.core.remote_names import shown_path
@@ -20,6 +22,7 @@ from weightsmith.formats.triggers import read_claims
 from weightsmith.jobs.open import Input, open_leniently
 from weightsmith.jobs.options import OpenOptions
 from weightsmith.merging.recipe import read_recipe
+from weightsmith.reports.labels import label_findings
 from weightsmith.reports.training import training_settings
 
 SAMPLE = 10
@@ -56,6 +59,7 @@ def unreadable(path: str, error: BadFileError) -> dict[str, Any]:
 def summary(checkpoint: Checkpoint, identity: Identity, location: Location | None = None) -> dict[str, Any]:
     """The fields that `inspect` and `scan` share. Sidecars are looked for beside `location`."""
     origin, claims = checkpoint.origin, read_claims(checkpoint.metadata, location)
+    dtypes = _parameters_by_dtype(checkpoint.values())
     record = {
         "path": origin.path,
         "format": origin.format,
@@ -68,10 +72,10 @@ def summary(checkpoint: Checkpoint, identity: Identity, location: Location | Non
         "layout": identity.layout,
         "algorithm": identity.algorithm,
         "evidence": list(identity.evidence),
-        "components": _components(checkpoint, identity),
+        "components": _components(checkpoint, identity, dtypes),
         "tensor_count": len(checkpoint),
-        "parameters": sum(tensor.size for tensor in checkpoint.values()),
-        "dtypes": _parameters_by_dtype(checkpoint.values()),
+        "parameters": sum(dtypes.values()),
+        "dtypes": dtypes,
         "triggers": list(claims.triggers),
         "trigger_sources": claims.triggers,
         "tags": claims.tags,
@@ -118,31 +122,32 @@ def _describe(
     return record
 
 
-def _components(checkpoint: Checkpoint, identity: Identity) -> dict[str, dict[str, Any]]:
+def _components(checkpoint: Checkpoint, identity: Identity, dtypes: dict[str, int]) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for component, count in identity.components.items():
-        parts = [_part(checkpoint, part) for part in identity.parts if part.component == component]
+        parts = [_part(checkpoint, part, dtypes) for part in identity.parts if part.component == component]
         if component == "other":
             parts += [{"name": kind, "tensors": len(names)} for kind, names in identity.rest.items() if names]
         found[component] = {"tensors": count, "parts": parts}
     return found
 
 
-def _part(checkpoint: Checkpoint, part: Part) -> dict[str, Any]:
-    tensors = [checkpoint[name] for name in part.names]
+def _part(checkpoint: Checkpoint, part: Part, dtypes: dict[str, int]) -> dict[str, Any]:
+    is_all = len(part.names) == len(checkpoint)
     return {
         "name": part.name,
         "title": part.title,
         "variant": part.variant,
-        "tensors": len(tensors),
-        "dtypes": _parameters_by_dtype(tensors),
+        "tensors": len(part.names),
+        "dtypes": dict(dtypes) if is_all else _parameters_by_dtype(map(checkpoint.__getitem__, part.names)),
     }
 
 
 def _parameters_by_dtype(tensors: Iterable[Tensor]) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for tensor in tensors:
-        counts[tensor.scheme or tensor.dtype.name] += tensor.size
+    # Thousands of tensors have a few shapes, and counting those needs no loop in Python.
+    for (scheme, dtype, shape), count in Counter(map(attrgetter("scheme", "dtype.name", "shape"), tensors)).items():
+        counts[scheme or dtype] += count * math.prod(shape)
     return dict(counts.most_common())
 
 
@@ -159,24 +164,21 @@ def _companions(identity: Identity) -> list[dict[str, Any]]:
 
 
 def _notes(checkpoint: Checkpoint) -> list[str]:
-    findings = [finding for finding in checkpoint.origin.findings if finding.severity != "fatal"]
-    notes = [f"{finding.problem.rstrip('.')}. {finding.advice}".rstrip() for finding in findings]
+    notes = [_as_note(finding) for finding in checkpoint.origin.findings if finding.severity != "fatal"]
     if outside := checkpoint.account.dropped:
         name, reason = next(iter(outside.items()))
         notes.append(f"Not listed here: {len(outside):,} tensors, such as {name} ({reason}).")
     return [*notes, *checkpoint.account.notes]
 
 
+def _as_note(finding: Finding) -> str:
+    return f"{finding.problem.rstrip('.')}. {finding.advice}".rstrip()
+
+
 def _loader_notes(checkpoint: Checkpoint, identity: Identity) -> Iterator[str]:
     if layout_of(checkpoint) == "burn":
         yield "The weights are in Burn's layout."
-    label, denoiser = checkpoint.metadata.get("general.architecture"), identity.part("denoiser")
-    wanted = denoiser and denoiser.network and identity.kind != "lora" and denoiser.network.gguf
-    if checkpoint.origin.format == "gguf" and wanted and label != wanted:
-        yield (
-            f"Its general.architecture is {label or 'missing'}, where loaders expect {wanted}. "
-            "`weightsmith convert FILE -o NEW.gguf` relabels it without requantising."
-        )
+    yield from map(_as_note, label_findings(checkpoint, identity))
 
 
 def _matching(names: Iterable[str], pattern: str) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from weightsmith.architectures.identity import Identity
 from weightsmith.architectures.layers import in_block_order
-from weightsmith.architectures.lora_keys import split_lora_key
+from weightsmith.architectures.lora_keys import by_module
 from weightsmith.architectures.lora_names import resolve
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import BadFileError
@@ -31,10 +31,10 @@ _ELSEWHERE = "other"
 
 def lora_facts(checkpoint: Checkpoint, identity: Identity) -> dict[str, Any]:
     """`ranks` and `alphas` count the modules that have each value. A module with no alpha has the scale 1."""
-    modules: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for name, tensor in checkpoint.items():
-        if key := split_lora_key(name):
-            modules[key.module][key.role] = tensor
+    modules = {
+        module: {role: checkpoint[name] for role, name in names.items()}
+        for module, names in by_module(checkpoint).items()
+    }
     ranks = {module: rank for module, roles in modules.items() if (rank := _rank(roles))}
     starts = {found[0]: module for module in modules if (found := _UP_TO_BLOCK.match(module))}
     targets = (resolve(module, identity) for module in starts.values())

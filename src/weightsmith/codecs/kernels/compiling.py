@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -92,14 +93,14 @@ def _compiled(function: Callable[..., None], kinds: tuple[Any, ...]) -> bytes:
 
 
 @cache
-def _sources() -> bytes:
-    """A digest of all the code that kernels are written from."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+def _sources(module: str) -> bytes:
+    """A digest of the code that a module's kernels are written from: its own, and that of the codecs."""
+    files = [Path(sys.modules[module].__file__ or ""), *sorted(Path(__file__).parents[1].rglob("*.py"))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
 def _machine_code(function: Callable[..., None], kinds: tuple[Any, ...]) -> bytes:
-    made_of = function.__module__, function.__name__, kinds, _sources()
+    made_of = function.__qualname__, kinds, _sources(function.__module__)
     key = repr((made_of, llvmlite.__version__, processor.host())).encode()
     path = cache_folder() / "kernels" / hashlib.sha256(key).hexdigest()[:32]
     with suppress(OSError):
