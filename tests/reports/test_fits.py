@@ -52,7 +52,7 @@ def test_a_controlnet_of_another_family_is_named_with_the_widths(sd1, sdxl):
 
 def test_a_vae_fits_by_its_latent_and_the_doubt_is_said(sd1):
     answer = ws.fits(sd1, hollow("AutoencoderKL", **VAE))
-    assert answer["fits"] and "Stable Diffusion XL" in answer["doubt"]
+    assert answer["fits"] and "SDXL" in answer["doubt"]
     assert not ws.fits(sd1, hollow("AutoencoderKL", latent_channels=16, **VAE))["fits"]
 
 

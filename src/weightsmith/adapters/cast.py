@@ -123,7 +123,7 @@ class _Casting:
         tensor = self._source[name]
         if precision.kind == "scaled" and self.layers.identity.kind == "lora":
             raise RefusedError(
-                f"{self._source.origin.path}: this is a LoRA, and no app reads one with {precision} scales. "
+                f"{self._source.label}: this is a LoRA, and no app reads one with {precision} scales. "
                 "Use --dtype f16 or bf16, or `weightsmith lora resize` to make it smaller."
             )
         obstacle = self.layers.obstacle(name, precision)

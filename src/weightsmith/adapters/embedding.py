@@ -32,7 +32,7 @@ class PlainEmbedding(Adapter):
             return checkpoint
         if len(words) > 1:
             raise RefusedError(
-                f"{checkpoint.origin.path} holds embeddings for {len(words)} words, and apps load one a file. "
+                f"{checkpoint.label} holds embeddings for {len(words)} words, and apps load one a file. "
                 f"Choose one, such as with --include '{matches[0][0]}'."
             )
         (word,) = words

@@ -28,7 +28,7 @@ class Filter(Adapter):
         if dropped and len(dropped) == len(checkpoint):
             cause = f"no name matches {' or '.join(idle)}" if self._include and not included else "all are excluded"
             raise RefusedError(
-                f"{checkpoint.origin.path or 'The model'}: no tensor would be left, since {cause}. The names look "
+                f"{checkpoint.label}: no tensor would be left, since {cause}. The names look "
                 f"like {next(iter(checkpoint))}. A glob must match a whole name, so try a * at either end."
             )
         return checkpoint.derive(

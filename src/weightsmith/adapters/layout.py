@@ -33,7 +33,7 @@ class Layout(Adapter):
         checkpoint = as_pytorch(checkpoint)
         identity = identify(checkpoint)
         if reason := obstacle(identity):
-            raise RefusedError(f"{checkpoint.origin.path or 'The model'}: {reason}")
+            raise RefusedError(f"{checkpoint.label}: {reason}")
         if self.layout == "original":
             result = _to_original(checkpoint, identity)
         else:
@@ -78,7 +78,7 @@ def _to_original(checkpoint: Checkpoint, identity: Identity) -> Checkpoint:
         return placed(checkpoint, identity, {main: place})
     if second := next((part for part in others if part.component == "denoiser"), None):
         raise RefusedError(
-            f"{checkpoint.origin.path} holds two denoisers ({main.prefix[:-1]} and {second.prefix[:-1]}), and an "
+            f"{checkpoint.label} holds two denoisers ({main.prefix[:-1]} and {second.prefix[:-1]}), and an "
             "all-in-one file has room for one. `weightsmith split` writes each to a file of its own."
         )
     places = {part: in_whole_model(part, part.slot) for part in identity.parts}
@@ -102,7 +102,7 @@ def _to_diffusers(checkpoint: Checkpoint, identity: Identity, one_file: bool) ->
         return renamed(result, lambda name: name.removeprefix(own.prefix))
     if one_file:
         raise RefusedError(
-            f"{checkpoint.origin.path}: diffusers keeps {', '.join(prefix[:-1] for prefix in needed)} in subfolders "
+            f"{checkpoint.label}: diffusers keeps {', '.join(prefix[:-1] for prefix in needed)} in subfolders "
             "of their own, so this model needs a folder. Give an output name with no suffix"
             + (", or choose one component with --keep." if len(identity.parts) > 1 else ".")
         )

@@ -54,7 +54,7 @@ class Match(NamedTuple):
             return self.partial
         advice = "Correct the names with --rename and the kinds with --module-kind"
         advice += ", or write the rest with --allow-partial." if self.applied else "."
-        raise RefusedError(f"{self.partial.origin.path or 'The model'} does not fit the template: {self}\n{advice}")
+        raise RefusedError(f"{self.partial.label} does not fit the template: {self}\n{advice}")
 
     def __str__(self) -> str:
         counts = f"{len(self.applied):,} applied, {len(self.missing):,} missing, {len(self.mismatched):,} mismatched"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
 from weightsmith.core.errors import UsageError
@@ -46,7 +46,7 @@ class Selection:
     def __bool__(self) -> bool:
         return bool(self._tests)
 
-    def among(self, tensors: Iterable[tuple[str, Tensor]]) -> tuple[set[str], list[str]]:
+    def among(self, tensors: Collection[tuple[str, Tensor]]) -> tuple[set[str], list[str]]:
         """The names that are picked, and the selectors that pick none."""
         found = [(text, {name for name, tensor in tensors if test(name, tensor)}) for text, test in self._tests]
         return {name for _, names in found for name in names}, [text for text, names in found if not names]

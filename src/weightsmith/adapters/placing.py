@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from weightsmith.adapters.recipes import follow, new_names, steps_taken
 from weightsmith.architectures.identity import Identity, Part
-from weightsmith.architectures.packaging import prefix_alone
 from weightsmith.architectures.plans import Plan, Recipe, Rows, add_recipe, translate
 from weightsmith.architectures.schema import Slot
 from weightsmith.architectures.special import is_marker
@@ -40,7 +39,7 @@ def in_own_file(part: Part, identity: Identity) -> Place:
     naming = reachable(part, "original")
     # ComfyUI sets aside whatever lacks the denoiser's prefix, and would miss a marker such as v_pred.
     bare = identity.rest["markers"] or naming is None
-    return Place("" if bare else prefix_alone(identity.family), naming, True)
+    return Place("" if bare or identity.family is None else identity.family.prefix_alone, naming, True)
 
 
 def reachable(part: Part, layout: str) -> str | None:
@@ -64,7 +63,7 @@ def placed(checkpoint: Checkpoint, identity: Identity, places: Mapping[Part, Pla
             if name not in moved:
                 add_recipe(recipes, name, Recipe((Rows(name),), None))
     except RefusedError as error:
-        raise RefusedError(f"{checkpoint.origin.path or 'The model'}: {error}") from error
+        raise RefusedError(f"{checkpoint.label}: {error}") from error
     # Reading in the order of the source is fastest, and for a compressed or remote one much so.
     order = {name: position for position, name in enumerate(checkpoint)}
     plan = Plan(dict(sorted(recipes.items(), key=lambda item: order[item[1].sources[0].name])), (), (), {})

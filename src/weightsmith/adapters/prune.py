@@ -1,4 +1,4 @@
-"""Remove named things from a checkpoint: components and EMA copies. What is not understood stays."""
+"""Keep or drop the components of a checkpoint. What is not understood stays."""
 
 from __future__ import annotations
 
@@ -10,15 +10,13 @@ from weightsmith.architectures.components import parse_component
 from weightsmith.architectures.identify import identify
 from weightsmith.architectures.identity import Identity, Part
 from weightsmith.architectures.registry import squeeze
-from weightsmith.architectures.special import ema_twin, is_ema, is_marker, is_position_ids
+from weightsmith.architectures.special import is_ema, is_marker
 from weightsmith.core.adapter import Adapter
 from weightsmith.core.checkpoint import Checkpoint
 from weightsmith.core.errors import RefusedError, UsageError
-from weightsmith.core.tensor import InMemory
 from weightsmith.formats.folders import configs_of_one
 
 _EMA = "ema"
-_MOST_POSITIONS = 1 << 20
 
 
 class _Selection(Adapter):
@@ -42,7 +40,7 @@ class Keep(_Selection):
         wanted: set[str] = set()
         for word in self.components:
             if not (names := _named(word, identity)):
-                raise RefusedError(f"{checkpoint.origin.path} has no {word} to keep. {_contents(identity)}")
+                raise RefusedError(f"{checkpoint.label} has no {word} to keep. {_contents(identity)}")
             wanted.update(names)
         unknown = [name for name in identity.rest["unknown"] if name not in wanted and not _is_flag(name, identity)]
         wanted.update(unknown)
@@ -63,58 +61,6 @@ class Drop(_Selection):
         dropped = {name: _what(name, identity) for names in named.values() for name in names}
         notes = tuple(f"There is no {word} to drop." for word, names in named.items() if not names)
         return _without(checkpoint, identity, dropped).derive(notes=notes)
-
-
-class DropEma(Adapter):
-    """Drop the EMA copies. The live weights stay, so the model makes the same images."""
-
-    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
-        dropped = {name: "EMA copy" for name in checkpoint if is_ema(name)}
-        if dropped and len(dropped) == len(checkpoint):
-            raise RefusedError(f"{checkpoint.origin.path} holds only EMA weights, so nothing would be left.")
-        return checkpoint.derive({name: t for name, t in checkpoint.items() if name not in dropped}, dropped=dropped)
-
-
-class UseEma(Adapter):
-    """Put the EMA copies in the place of the live weights. The model then makes other images."""
-
-    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
-        path = checkpoint.origin.path
-        twins = {name: twin for name in checkpoint if not is_ema(name) and (twin := ema_twin(name)) in checkpoint}
-        if not twins:
-            raise RefusedError(f"{path} has no EMA copies of its weights. Leave out --use-ema.")
-        used = set(twins.values())
-        spare = [name for name in checkpoint if is_ema(name) and name not in used]
-        odd = [name for name in spare if checkpoint[name].size > 1]
-        odd += [twin for name, twin in twins.items() if checkpoint[twin].shape != checkpoint[name].shape]
-        if odd:
-            raise RefusedError(
-                f"{path}: {len(odd):,} EMA copies, such as {odd[0]}, fit none of its weights, so they belong to "
-                "another model. Use --drop ema instead."
-            )
-        return checkpoint.derive(
-            {name: checkpoint[twins.get(name, name)] for name in checkpoint if not is_ema(name)},
-            changed=dict.fromkeys(twins, "replaced by its EMA copy"),
-            dropped=dict.fromkeys(twins.values(), "EMA copy, now in the place of the live weight")
-            | dict.fromkeys(spare, "EMA counter"),
-        )
-
-
-class RepairPositionIds(Adapter):
-    """Rewrite CLIP's `position_ids` as the integers 0, 1, 2..., which old merges turned into 40.9999 and the like."""
-
-    def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
-        import numpy as np
-
-        repaired = {}
-        for name, tensor in checkpoint.items():
-            if is_position_ids(name) and tensor.shape and tensor.size == tensor.shape[-1] <= _MOST_POSITIONS:
-                right = InMemory(np.arange(tensor.size, dtype=np.int64).reshape(tensor.shape))
-                if tensor.dtype != right.dtype or tensor.tobytes() != right.tobytes():
-                    repaired[name] = right
-        changed = {name: f"rewritten as the integers 0 to {right.size - 1}" for name, right in repaired.items()}
-        notes = () if repaired else ("No position_ids needed repair.",)
-        return checkpoint.derive({**checkpoint, **repaired}, changed=changed, notes=notes)
 
 
 def with_denoiser(identity: Identity) -> list[str]:

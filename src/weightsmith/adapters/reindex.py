@@ -24,7 +24,7 @@ class Reindex(Adapter):
     def __call__(self, checkpoint: Checkpoint) -> Checkpoint:
         numbers = defaultdict(set)
         for name in checkpoint:
-            limits.enforce(checkpoint.origin.path, "the depth of a tensor's name", name.count("."), limits.NESTING)
+            limits.enforce_name(checkpoint.origin.path, name)
             for _, path, number in _indices(name.split(".")):
                 numbers[path].add(number)
         ranks = {

@@ -36,7 +36,7 @@ class Rename(Adapter):
             names = [pattern.sub(replacement, name) for name in names]
         new_names = dict(zip(checkpoint, names, strict=True))
         if erased := next((old for old, new in new_names.items() if old and not new), None):
-            raise RefusedError(f"{checkpoint.origin.path}: {erased} would be left with no name. Use --exclude instead.")
+            raise RefusedError(f"{checkpoint.label}: {erased} would be left with no name. Use --exclude instead.")
         return renamed(checkpoint, new_names.__getitem__).derive(notes=tuple(notes))
 
 

@@ -27,7 +27,7 @@ class Rules:
             picked, _ = Selection(pattern).among([(alias, checkpoint[name]) for alias, name in aliases])
             if not picked:
                 raise RefusedError(
-                    f"{checkpoint.origin.path or 'The model'}: the rule for '{pattern}' matches no tensor. The names "
+                    f"{checkpoint.label}: the rule for '{pattern}' matches no tensor. The names "
                     f"look like {next(iter(checkpoint), 'nothing')}. A glob must match a whole name or "
                     "module, so try a * at either end."
                 )

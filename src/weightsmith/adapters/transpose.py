@@ -21,7 +21,7 @@ class Transpose(Adapter):
         matrices = {name: tensor for name, tensor in checkpoint.items() if len(tensor.shape) == 2}
         picked, idle = self._which.among(matrices.items())
         if idle:
-            raise RefusedError(f"{checkpoint.origin.path or 'The model'}: no matrix matches {idle[0]}.")
+            raise RefusedError(f"{checkpoint.label}: no matrix matches {idle[0]}.")
         turned = {name: transposed(tensor, name) for name, tensor in matrices.items() if name in picked}
         changed = {name: "transposed" + widening(checkpoint[name], tensor) for name, tensor in turned.items()}
         return checkpoint.derive({**checkpoint, **turned}, changed=changed)

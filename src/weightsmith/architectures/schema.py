@@ -113,8 +113,11 @@ class Slot(NamedTuple):
         return self.network.name
 
 
+DENOISER_PREFIX = "model.diffusion_model."
+
+
 def denoiser_slot(network: Network, folder: str = "transformer") -> Slot:
-    return Slot(network, "model.diffusion_model.", folder, lora=("lora_unet_",))
+    return Slot(network, DENOISER_PREFIX, folder, lora=("lora_unet_",))
 
 
 def encoder_slot(network: Network, folder: str = "text_encoder", lora: str = "te te1") -> Slot:
@@ -143,6 +146,8 @@ class Family(NamedTuple):
     """The blocks meant by a plain list of weights, by the list's length."""
     needs_bf16: bool = False
     """Its activations overflow F16."""
+    prefix_alone: str = ""
+    """What the original names of the denoiser start with when it has a file to itself."""
     addons: tuple[Network, ...] = ()
     """ControlNets, IP-adapters and embeddings."""
 

@@ -7,13 +7,7 @@ from weightsmith.architectures.identity import Identity, Part, Shapes
 from weightsmith.architectures.names import split_leaf
 from weightsmith.architectures.plans import plain_leaf
 from weightsmith.architectures.registry import families
-from weightsmith.architectures.schema import Family, Slot
-
-_LATENT_SPACES = (
-    {"sd1": "sd1 sd2", "sdxl": "sdxl sdxl-refiner pixart auraflow"},
-    {"sd3": "sd3", "flux1": "flux1 chroma lumina2 z-image hidream"},
-)
-"""VAEs that look alike: in each group, the families that share a latent space, under the one that brought it."""
+from weightsmith.architectures.schema import Slot
 
 
 class Verdict(NamedTuple):
@@ -39,7 +33,7 @@ def judge(model: Identity, part: Part, shapes: Shapes, hint: str = "", taken: Co
             suiting,
             key=lambda s: (s != part.slot, hint not in (s.name, s.folder), s in taken, s.network is not part.network),
         )
-        return Verdict(slot, f"{family.title} takes {describe(slot)}, and this is one", doubt=_doubt(family, slot))
+        return Verdict(slot, f"{family.title} takes {describe(slot)}, and this is one", doubt=_doubt(slot))
     kind = "VAE" if part.component == "vae" else part.component.replace("_", " ")
     wanted = " and ".join(map(describe, slots)) or f"no {kind}"
     users = [
@@ -132,13 +126,8 @@ def _in_proportion(latent: int | None, denoiser: Part, shapes: Shapes) -> bool:
     return False
 
 
-def _doubt(family: Family, slot: Slot) -> str:
-    if others := [families()[name].title for name in _other_latent_spaces(family, slot)]:
+def _doubt(slot: Slot) -> str:
+    alike = (s for f in families().values() for s in f.slots if (s.network, s.needs) == (slot.network, slot.needs))
+    if others := dict.fromkeys(s.latents for s in alike if s.latents and s.latents != slot.latents):
         return f"The VAE of {' and '.join(others)} looks the same but gives wrong images: shapes cannot tell."
     return ""
-
-
-def _other_latent_spaces(family: Family, slot: Slot) -> list[str]:
-    groups = [group for group in _LATENT_SPACES if family.name in " ".join(group.values()).split()]
-    spaces = [name for group in groups for name, users in group.items() if family.name not in users.split()]
-    return spaces if slot.network.component == "vae" else []

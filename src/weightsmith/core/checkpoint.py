@@ -109,6 +109,11 @@ class Checkpoint(Mapping[str, Tensor]):
         self.metadata: Mapping[str, str] = MappingProxyType(dict(metadata))
         self.origin, self.account = origin, account
 
+    @property
+    def label(self) -> str:
+        """What a message calls it."""
+        return self.origin.path or "The model"
+
     def derive(
         self,
         tensors: Mapping[str, Tensor] | None = None,

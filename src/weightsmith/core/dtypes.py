@@ -25,6 +25,11 @@ class DType(NamedTuple):
     def numpy(self) -> np.dtype[Any]:
         return _numpy_dtype(self.array)
 
+    @property
+    def bits(self) -> str:
+        """The numpy type in which to move values about: plain integers copy fastest, and keep every bit of a NaN."""
+        return f"u{self.size}" if self.size <= 8 else f"V{self.size}"
+
     def nbytes(self, count: int) -> int:
         """The bytes that `count` values take."""
         return count // self.block * self.size

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from os import PathLike
 
+DAMAGED = "The file is damaged, or was written by a faulty tool. Download or export it again."
+TOO_NEW = "The file is damaged, or needs a newer weightsmith."
+UNFINISHED = "The download or copy did not finish. Resume it, or download the file again."
+
 
 class WeightsmithError(Exception):
     """The base of every error that weightsmith raises on purpose."""

@@ -35,6 +35,10 @@ def enforce(path: str, what: str, found: int, limit: int) -> None:
         )
 
 
+def enforce_name(path: str, name: str) -> None:
+    enforce(path, "the depth of a tensor's name", name.count("."), NESTING)
+
+
 def enforce_shape(path: str, name: str, shape: Sequence[int]) -> None:
     enforce(path, f"the number of axes of {name}", len(shape), DIMENSIONS)
     enforce(path, f"the size of {name}", math.prod(filter(None, shape)), VALUES)

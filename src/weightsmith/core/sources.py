@@ -8,7 +8,7 @@ import stat
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from weightsmith.core.errors import BadFileError
+from weightsmith.core.errors import UNFINISHED, BadFileError
 
 
 class Source(ABC):
@@ -38,7 +38,7 @@ class Source(ABC):
             raise BadFileError(
                 self.name,
                 f"the file is cut short: {self.size:,} of {size:,} bytes are present",
-                "The download or copy did not finish. Resume it, or download the file again.",
+                UNFINISHED,
                 "truncated",
             )
 

@@ -93,9 +93,7 @@ class _Join(Tensor):
 class _Transposed(Tensor):
     def __init__(self, source: Tensor) -> None:
         self.dtype, self.shape, self._source = source.dtype, source.shape[::-1], source
-        # Plain integers of the same width copy fastest, and keep every bit of a NaN.
-        bits = f"u{source.dtype.size}" if source.dtype.size <= 8 else f"V{source.dtype.size}"
-        self._matrix = Whole(source.nbytes, lambda: gather(source).view(bits))
+        self._matrix = Whole(source.nbytes, lambda: gather(source).view(source.dtype.bits))
 
     def read(self, start: int, stop: int) -> Array:
         return ByRows(self.dtype, self.shape, self._columns).read(start, stop)

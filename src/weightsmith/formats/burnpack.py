@@ -15,11 +15,11 @@ import msgspec
 
 from weightsmith.core import dtypes, limits
 from weightsmith.core.checkpoint import Checkpoint, Finding, Origin
-from weightsmith.core.errors import BadFileError, RefusedError
+from weightsmith.core.errors import DAMAGED, TOO_NEW, BadFileError, RefusedError
 from weightsmith.core.sources import Source
 from weightsmith.core.tensor import Array, Shape, Stored, Tensor
 from weightsmith.core.writer import FilePlan, Placed
-from weightsmith.formats.safetensors import length_findings
+from weightsmith.formats.spans import Axes, Count, length_findings, wrong_size
 
 DTYPES = {
     name: dtypes.BY_NAME[name]
@@ -37,15 +37,12 @@ _MAGIC, _VERSION, _ALIGNMENT = b"NRUB", 1, 256
 _PADDING = "weightsmith.padding"
 _SPELLINGS = DTYPES | {"Flex32": dtypes.F32, "Bool": dtypes.BOOL}
 _BOOL_STORES = {"Native": dtypes.BOOL, "U8": dtypes.BOOL, "U32": dtypes.U32}
-_ADVICE = "The file is damaged, or was written by a faulty tool. Download or export it again."
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
     dtype: str | dict[str, Any]
-    shape: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=limits.DIMENSIONS)]
-    data_offsets: tuple[_Count, _Count]
+    shape: Axes
+    data_offsets: tuple[Count, Count]
     param_id: Annotated[int, msgspec.Meta(ge=0)] | None = None
 
 
@@ -87,8 +84,7 @@ def read(source: Source) -> Checkpoint:
     """The tensors in file order. A cut file still opens, with a fatal finding, so that it can be identified."""
     _, version, length = _HEADER.unpack(source.read(0, _HEADER.size))
     if version > _VERSION:
-        advice = "It is damaged, or needs a newer weightsmith."
-        raise BadFileError(source.name, f"this is version {version} of Burnpack, not {_VERSION}", advice, "header")
+        raise BadFileError(source.name, f"this is version {version} of Burnpack, not {_VERSION}", TOO_NEW, "header")
     limits.enforce(source.name, "the size of the header", length, MAX_METADATA_BYTES)
     index = _parse(source.name, source.read(_HEADER.size, length))
     spans = _spans(source.name, index)
@@ -117,7 +113,7 @@ def _parse(path: str, encoded: bytearray) -> Index:
         )
         index = msgspec.convert(fields, Index)
     except (cbor2.CBORError, ValueError, msgspec.ValidationError) as error:
-        raise BadFileError(path, f"the header is not a Burnpack map ({str(error)[:200]})", _ADVICE, "header") from error
+        raise BadFileError(path, f"the header is not a Burnpack map ({str(error)[:200]})", DAMAGED, "header") from error
     limits.enforce(path, "the number of tensors", len(index.tensors), limits.TENSORS)
     index.tensors = dict(sorted(index.tensors.items(), key=lambda item: item[1].data_offsets))
     return index
@@ -127,7 +123,7 @@ def _spans(path: str, index: Index) -> list[tuple[int, int]]:
     end = 0
     for name, entry in index.tensors.items():
         if not end <= entry.data_offsets[0] <= entry.data_offsets[1]:
-            raise BadFileError(path, f"{name} overlaps another tensor, or ends before it starts", _ADVICE, "header")
+            raise BadFileError(path, f"{name} overlaps another tensor, or ends before it starts", DAMAGED, "header")
         end = entry.data_offsets[1]
     return [entry.data_offsets for entry in index.tensors.values()]
 
@@ -156,12 +152,10 @@ def _tensor(source: Source, name: str, entry: Entry, start: int) -> Tensor:
     spelling, (begin, end) = entry.dtype, entry.data_offsets
     dtype = _SPELLINGS.get(spelling) if isinstance(spelling, str) else _BOOL_STORES.get(str(spelling.get("Bool")))
     if dtype is None:
-        advice = "The file is damaged, or needs a newer weightsmith."
-        raise BadFileError(source.name, f"{name} has the unknown dtype {str(spelling)[:80]}", advice, "header")
+        raise BadFileError(source.name, f"{name} has the unknown dtype {str(spelling)[:80]}", TOO_NEW, "header")
     limits.enforce_shape(source.name, name, entry.shape)
     if dtype.nbytes(math.prod(entry.shape)) != end - begin:
-        problem = f"{name} is {dtype} {list(entry.shape)}, which does not take the {end - begin:,} bytes given"
-        raise BadFileError(source.name, problem, _ADVICE, "header")
+        raise wrong_size(source.name, name, dtype, entry.shape, end - begin)
     stored = Stored(source, start + begin, dtype, entry.shape)
     return _WideBool(stored) if spelling == {"Bool": "U32"} else stored
 

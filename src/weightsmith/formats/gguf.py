@@ -14,7 +14,7 @@ from weightsmith.codecs.blocks.tensors import TYPE_NUMBERS, TYPES, Blocks
 from weightsmith.core import limits
 from weightsmith.core.checkpoint import Checkpoint, Finding, Origin
 from weightsmith.core.dtypes import DType
-from weightsmith.core.errors import BadFileError, RefusedError
+from weightsmith.core.errors import TOO_NEW, BadFileError, RefusedError
 from weightsmith.core.sources import Source
 from weightsmith.core.tensor import Shape, Stored, Tensor
 from weightsmith.core.writer import FilePlan, Placed
@@ -90,8 +90,7 @@ def _entry(path: str, name: str, cursor: Cursor, true_shape: Field | None) -> _E
     limits.enforce_shape(path, name, shape)
     number, offset = cursor.count(4), cursor.count()
     if (dtype := TYPES.get(number)) is None:
-        advice = "The file is damaged, or needs a newer weightsmith."
-        raise BadFileError(path, f"{name} has the unknown GGUF type {number}", advice, "header")
+        raise BadFileError(path, f"{name} has the unknown GGUF type {number}", TOO_NEW, "header")
     if math.prod(shape[-1:]) % dtype.block:
         raise damaged(path, f"{name} is {dtype} {list(shape)}, whose rows are not whole blocks of {dtype.block}")
     return _Entry(offset, dtype, shape if true_shape is None else _true_shape(path, name, true_shape, shape))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from weightsmith.core import limits
-from weightsmith.core.errors import BadFileError, RefusedError
+from weightsmith.core.errors import DAMAGED, BadFileError, RefusedError
 from weightsmith.core.sources import Source
 
 UINT32, INT32, FLOAT32, BOOL, STRING, ARRAY = 4, 5, 6, 7, 8, 9
@@ -34,8 +34,7 @@ class _Long(NamedTuple):
 
 
 def damaged(path: str, problem: str) -> BadFileError:
-    advice = "The file is damaged, or was written by a faulty tool. Download or export it again."
-    return BadFileError(path, problem, advice, "header")
+    return BadFileError(path, problem, DAMAGED, "header")
 
 
 class Cursor:

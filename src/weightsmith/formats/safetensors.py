@@ -8,29 +8,27 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from weightsmith.core import dtypes, limits
 from weightsmith.core.checkpoint import Checkpoint, Finding, Origin
-from weightsmith.core.errors import BadFileError, RefusedError
+from weightsmith.core.errors import DAMAGED, TOO_NEW, BadFileError, RefusedError
 from weightsmith.core.sources import Source
 from weightsmith.core.tensor import Stored, Tensor
 from weightsmith.core.writer import FilePlan, Placed
+from weightsmith.formats.spans import Axes, Count, length_findings, wrong_size
 
 METADATA = "__metadata__"
 DTYPES = {name: dtype for name, dtype in dtypes.BY_NAME.items() if dtype not in (dtypes.C32, dtypes.C128)}
 _SPELLINGS = DTYPES | {"F8": dtypes.F8_E4M3}
-_ADVICE = "The file is damaged, or was written by a faulty tool. Download or export it again."
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Entry(msgspec.Struct, gc=False):
     dtype: str
-    shape: Annotated[tuple[_Count, ...], msgspec.Meta(max_length=limits.DIMENSIONS)]
-    data_offsets: tuple[_Count, _Count]
+    shape: Axes
+    data_offsets: tuple[Count, Count]
 
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -63,9 +61,9 @@ def _parse(path: str, header: bytearray) -> tuple[list[str], list[_Entry], dict[
         metadata = json.loads(bytes(fields.pop(METADATA, b"null"))) or {}
         json.dumps(metadata, ensure_ascii=False).encode()  # Lone surrogates could never be written back.
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise BadFileError(path, f"the header is not valid JSON ({error})", _ADVICE, "header") from error
+        raise BadFileError(path, f"the header is not valid JSON ({error})", DAMAGED, "header") from error
     if not isinstance(metadata, dict):
-        raise BadFileError(path, "the metadata is not a JSON object", _ADVICE, "header")
+        raise BadFileError(path, "the metadata is not a JSON object", DAMAGED, "header")
     return list(fields), _entries(path, fields), metadata
 
 
@@ -80,7 +78,7 @@ def _entry(path: str, name: str, raw: msgspec.Raw) -> _Entry:
     try:
         return msgspec.json.decode(raw, type=_Entry)
     except (ValueError, msgspec.DecodeError) as error:
-        raise BadFileError(path, f"the header entry of {name} is wrong ({error})", _ADVICE, "header") from error
+        raise BadFileError(path, f"the header entry of {name} is wrong ({error})", DAMAGED, "header") from error
 
 
 def _refuse_duplicates(path: str, header: bytearray, fields: Mapping[str, msgspec.Raw]) -> None:
@@ -90,7 +88,7 @@ def _refuse_duplicates(path: str, header: bytearray, fields: Mapping[str, msgspe
     pairs = json.loads(header, object_pairs_hook=list)
     for name, count in Counter(name for name, _ in pairs).items():
         if count > 1:
-            raise BadFileError(path, f"the header lists {name} {count} times (a duplicate name)", _ADVICE, "header")
+            raise BadFileError(path, f"the header lists {name} {count} times (a duplicate name)", DAMAGED, "header")
 
 
 def _tensors(source: Source, names: list[str], entries: list[_Entry], start: int) -> tuple[dict[str, Tensor], int]:
@@ -100,31 +98,17 @@ def _tensors(source: Source, names: list[str], entries: list[_Entry], start: int
         name, entry, (begin, stop) = names[index], entries[index], spans[index]
         dtype, count = _SPELLINGS.get(entry.dtype), math.prod(entry.shape)
         if dtype is None:
-            advice = "The file is damaged, or needs a newer weightsmith."
-            raise BadFileError(source.name, f"{name} has the unknown dtype {entry.dtype}", advice, "header")
+            raise BadFileError(source.name, f"{name} has the unknown dtype {entry.dtype}", TOO_NEW, "header")
         if count * dtype.size != (stop - begin) * dtype.block:
-            problem = f"{name} is {dtype} {list(entry.shape)}, which does not take the {stop - begin:,} bytes given"
-            raise BadFileError(source.name, problem, _ADVICE, "header")
+            raise wrong_size(source.name, name, dtype, entry.shape, stop - begin)
         if begin != end:
             problem = f"{name} overlaps another tensor" if begin < end else f"there is a gap in the data before {name}"
-            raise BadFileError(source.name, problem, _ADVICE, "header")
+            raise BadFileError(source.name, problem, DAMAGED, "header")
         if not count:
             limits.enforce_shape(source.name, name, entry.shape)
         tensors[name] = Stored(source, start + begin, dtype, entry.shape)
         end = stop
     return tensors, end
-
-
-def length_findings(source: Source, expected: int) -> list[Finding]:
-    """What to say of a file that is shorter or longer than its header says."""
-    try:
-        source.require(expected)
-    except BadFileError as error:
-        return [Finding.from_error(error)]
-    if source.size == expected:
-        return []
-    problem = f"{source.size - expected:,} trailing bytes follow the last tensor"
-    return [Finding("trailing", problem, "The weights are whole. `weightsmith convert` writes a copy without them.")]
 
 
 def is_verbatim(tensors: Sequence[Tensor]) -> bool:

@@ -14,6 +14,7 @@ FLAGS: dict[str, tuple[str, object]] = {
 }
 """The setting that each empty marker stands for."""
 
+_LARGEST = 3e38  # Of float32.
 _LATENT_STATISTICS = {"edm_mean": "latents_mean", "edm_std": "latents_std"}
 _SIGMAS = {"edm_vpred.sigma_max": "sigma_max", "edm_vpred.sigma_min": "sigma_min"}
 _PLAYGROUND = {"_class_name": "EDMDPMSolverMultistepScheduler", "sigma_min": 0.002, "sigma_max": 80.0}
@@ -58,7 +59,9 @@ def vae_settings(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
 
 
 def _are_numbers(values: object) -> bool:
-    return isinstance(values, list) and bool(values) and all(isinstance(value, float) for value in values)
+    # JavaScript's tools write 120.0 as 120.
+    listed = values if isinstance(values, list) else []
+    return bool(listed) and all(type(value) in (int, float) and abs(value) < _LARGEST for value in listed)
 
 
 def _numbers(tensor: Tensor) -> list[float]:

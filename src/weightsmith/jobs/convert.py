@@ -53,7 +53,9 @@ def convert(
 
 
 def _surgery(use_ema: bool, keep: str | Sequence[str], drop: str | Sequence[str], repair: bool) -> Chain:
-    from weightsmith.adapters.prune import Drop, Keep, RepairPositionIds, UseEma
+    from weightsmith.adapters.ema import UseEma
+    from weightsmith.adapters.position_ids import RepairPositionIds
+    from weightsmith.adapters.prune import Drop, Keep
 
     steps = (
         UseEma() if use_ema else None,

@@ -77,7 +77,7 @@ def _may_be_from_burn(checkpoint: Checkpoint) -> bool:
 
 def converted(checkpoint: Checkpoint, target: Framework, module_kinds: KindRules, asked: bool = False) -> Checkpoint:
     """The checkpoint in the `target` layout. Only if that was `asked` for does it outweigh the output's suffix."""
-    path, layout = checkpoint.origin.path or "The model", layout_of(checkpoint)
+    path, layout = checkpoint.label, layout_of(checkpoint)
     if layout is None:
         raise RefusedError(
             f"{path} was written by Burn, which does not record whether in its own layout or in PyTorch's, and the "
@@ -136,7 +136,7 @@ class _Plan:
         for move in (move for move in moves if move.targets):
             results = self._results(move)
             if taken := next((name for name in move.targets if name in tensors), None):
-                raise RefusedError(f"{checkpoint.origin.path}: two tensors would be named {taken}. Rename one.")
+                raise RefusedError(f"{checkpoint.label}: two tensors would be named {taken}. Rename one.")
             tensors |= zip(move.targets, results, strict=True)
             if len(move.sources) == len(move.targets):
                 renamed[move.sources[0]] = move.targets[0]
@@ -170,7 +170,7 @@ class _Plan:
     def _of_fused(self, layer: Fused) -> Iterator[_Move]:
         if layer.obstacle:
             raise RefusedError(
-                f"{self._checkpoint.origin.path}: the {layer.kind} layer {layer.path or 'at the top'} {layer.obstacle}."
+                f"{self._checkpoint.label}: the {layer.kind} layer {layer.path or 'at the top'} {layer.obstacle}."
                 f' Leave it out with --exclude, or copy it as it is with --module-kind "{layer.path or "*"}=other".'
             )
         for whole, pieces in layer.pieces.items():

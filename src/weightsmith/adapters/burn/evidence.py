@@ -139,7 +139,7 @@ class Survey:
 
     def _doubt_lines(self) -> Iterator[str]:
         yield (
-            f"{self.checkpoint.origin.path or 'The model'}: nothing shows what kind of module holds these weights, "
+            f"{self.checkpoint.label}: nothing shows what kind of module holds these weights, "
             "and a wrong guess may load without any error:"
         )
         for module in self.doubts[:_MOST_LISTED]:

@@ -81,7 +81,7 @@ def ancestors(name: str) -> Iterator[str]:
 def modules_of(checkpoint: Checkpoint) -> dict[str, Module]:
     shapes: dict[str, dict[str, Shape]] = {}
     for name, tensor in checkpoint.items():
-        limits.enforce(checkpoint.origin.path, "the depth of a tensor's name", name.count("."), limits.NESTING)
+        limits.enforce_name(checkpoint.origin.path, name)
         path, _, leaf = name.rpartition(".")
         # A name that starts or ends with its dot could not be put together again.
         if dotted(path, leaf) == name:

@@ -41,4 +41,5 @@ FAMILY = Family(
     ),
     rank=80,
     claims="anima",
+    prefix_alone="net.",
 )

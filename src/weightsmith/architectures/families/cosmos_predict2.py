@@ -23,4 +23,5 @@ FAMILY = Family(
     ),
     rank=140,
     claims="cosmos",
+    prefix_alone="net.",
 )

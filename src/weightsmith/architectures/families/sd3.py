@@ -3,7 +3,15 @@
 from weightsmith.architectures.networks.clip import CLIP_G, CLIP_L
 from weightsmith.architectures.networks.t5 import T5
 from weightsmith.architectures.networks.vae import VAE
-from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, encoder_slot, variant
+from weightsmith.architectures.schema import (
+    DENOISER_PREFIX,
+    Family,
+    Network,
+    Slot,
+    denoiser_slot,
+    encoder_slot,
+    variant,
+)
 from weightsmith.architectures.table import Table
 
 # The last block's context half only feeds the attention: it has a (shift, scale) modulation and no more.
@@ -75,6 +83,7 @@ FAMILY = Family(
     ),
     rank=100,
     claims="sd3|stablediffusionv3|stablediffusion3",
+    prefix_alone=DENOISER_PREFIX,
     addons=(
         Network("controlnet", "SD3 ControlNet", _CONTROLNET, _VARIANTS),
         Network("controlnet", "SD3.5 ControlNet", _IMAGE_CONTROLNET, _VARIANTS[-1:], sketch=True),

@@ -3,7 +3,7 @@
 from weightsmith.architectures.networks import unet, unet_addons
 from weightsmith.architectures.networks.clip import CLIP_G, CLIP_L
 from weightsmith.architectures.networks.vae import SDXL_VAE_SLOT
-from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
+from weightsmith.architectures.schema import DENOISER_PREFIX, Family, Network, Slot, denoiser_slot, variant
 from weightsmith.architectures.table import Table
 
 _SIZES = unet.unet_sizes((320, 640, 1280), (0, 2, 10), text=2048, label=2816)
@@ -30,6 +30,7 @@ FAMILY = Family(
     ),
     rank=20,
     claims="sdxl|stablediffusionxl|pony|illustrious|noobai",
+    prefix_alone=DENOISER_PREFIX,
     lineages=("Pony", "Illustrious", "NoobAI", "Animagine"),
     block_lists=unet.block_lists(9, (4, 5, 7, 8), range(6)),
     addons=(

@@ -3,7 +3,7 @@
 from weightsmith.architectures.networks import unet
 from weightsmith.architectures.networks.clip import CLIP_G
 from weightsmith.architectures.networks.vae import SDXL_VAE_SLOT
-from weightsmith.architectures.schema import Family, Network, Slot, denoiser_slot, variant
+from weightsmith.architectures.schema import DENOISER_PREFIX, Family, Network, Slot, denoiser_slot, variant
 
 _SIZES = unet.unet_sizes((384, 768, 1536, 1536), (0, 4, 4, 0), text=1280, label=2560)
 _UNET = Network("denoiser", "SDXL refiner", unet.UNET, [variant(None, _SIZES)], convertible=True, gguf="sdxl")
@@ -18,5 +18,6 @@ FAMILY = Family(
     ),
     rank=150,
     claims="sdxlrefiner|stablediffusionxlv1refiner",
+    prefix_alone=DENOISER_PREFIX,
     block_lists=unet.block_lists(12, (4, 5, 7, 8), range(3, 9)),
 )

@@ -15,10 +15,8 @@ from weightsmith.core.views import Computed
 def strided(run: Tensor, shape: Shape, strides: Shape, logical_shape: Shape) -> Tensor:
     """A view over `run`. Only the run is held, so an expanded tensor takes no more memory than its storage."""
     dtype = run.dtype
-    # Plain integers copy fastest, and keep every bit of a NaN.
-    unit = np.dtype(f"u{dtype.size}" if dtype.size <= 8 else f"V{dtype.size}")
     steps = [step * dtype.size if size > 1 else 0 for size, step in zip(shape, strides, strict=True)]
-    view = Whole(run.nbytes, lambda: np.lib.stride_tricks.as_strided(gather(run).view(unit), shape, steps))
+    view = Whole(run.nbytes, lambda: np.lib.stride_tricks.as_strided(gather(run).view(dtype.bits), shape, steps))
 
     def read(start: int, stop: int) -> Array:
         return _flat_range(view(), start // dtype.block, stop // dtype.block).view(dtype.numpy)

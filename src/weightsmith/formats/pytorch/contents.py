@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from weightsmith.core.checkpoint import Finding
 from weightsmith.formats.pytorch.members import Member
-from weightsmith.formats.pytorch.pickles import Global
+from weightsmith.formats.pytorch.objects import Global
 from weightsmith.formats.pytorch.storages import Storage
 
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from weightsmith.core.checkpoint import Finding
 from weightsmith.formats.pytorch.legacy import LOAD_FROM_BYTES
-from weightsmith.formats.pytorch.pickles import Global, StandIn, Unpickler, maker_of
+from weightsmith.formats.pytorch.objects import Global, StandIn, maker_of
+from weightsmith.formats.pytorch.pickles import Unpickler
 
 # The standard library is full of ways to run a program, so all of it is suspect but for these plain values.
 _HARMLESS = re.compile(

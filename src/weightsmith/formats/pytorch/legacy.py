@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from weightsmith.core.checkpoint import Finding
-from weightsmith.core.errors import BadFileError
+from weightsmith.core.errors import DAMAGED, BadFileError
 from weightsmith.core.sources import Source
 from weightsmith.formats.pytorch.contents import Contents
-from weightsmith.formats.pytorch.pickles import DAMAGED, Blob, Global, Stream, Unpickler, maker_of, refuse_zero_tail
+from weightsmith.formats.pytorch.objects import Blob, Global, maker_of
+from weightsmith.formats.pytorch.pickles import Stream, Unpickler, refuse_zero_tail
 from weightsmith.formats.pytorch.storages import WIDTHS, Storage, Storages
 
 LOAD_FROM_BYTES = Global("torch.storage", "_load_from_bytes")

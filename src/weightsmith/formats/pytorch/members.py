@@ -10,11 +10,10 @@ import zipfile
 from zlib_ng import zlib_ng
 
 from weightsmith.core import limits
-from weightsmith.core.errors import BadFileError
+from weightsmith.core.errors import DAMAGED, BadFileError
 from weightsmith.core.sharing import Whole
 from weightsmith.core.sources import Source, SourceFile
 from weightsmith.formats.pytorch.inflating import STATE_BYTES, Inflater, Packed
-from weightsmith.formats.pytorch.pickles import DAMAGED
 
 _BLOCK = 2**20
 _AGAIN = "Download or copy the file again."

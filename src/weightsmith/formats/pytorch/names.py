@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 from weightsmith.core import limits
 from weightsmith.core.errors import BadFileError
 from weightsmith.formats.pytorch.contents import Contents
-from weightsmith.formats.pytorch.pickles import SET, Blob, Global, StandIn, Unpickler, maker_of, pairs
+from weightsmith.formats.pytorch.objects import SET, Blob, Global, StandIn, maker_of, pairs
+from weightsmith.formats.pytorch.pickles import Unpickler
 from weightsmith.formats.pytorch.storages import Part, Storage
 from weightsmith.formats.pytorch.tensors import is_tensor
 

@@ -10,7 +10,7 @@ from weightsmith.core.checkpoint import Finding
 from weightsmith.core.dtypes import DType
 from weightsmith.core.errors import BadFileError, UsageError
 from weightsmith.core.sources import Source
-from weightsmith.formats.pytorch.pickles import Global
+from weightsmith.formats.pytorch.objects import Global
 
 _CLASSES = {
     "Double": dtypes.F64,

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from weightsmith.core import limits
-from weightsmith.core.errors import BadFileError
+from weightsmith.core.errors import DAMAGED, BadFileError
 from weightsmith.core.sources import Source
 from weightsmith.formats.pytorch.contents import Contents
-from weightsmith.formats.pytorch.pickles import DAMAGED, Global, StandIn, Stream, Unpickler
+from weightsmith.formats.pytorch.objects import Global, StandIn
+from weightsmith.formats.pytorch.pickles import Stream, Unpickler
 from weightsmith.formats.pytorch.storages import Part, Storage, is_count
 
 _MEMBERS = ("storages", "tensors", "pickle")

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from weightsmith.core import dtypes, limits
 from weightsmith.core.dtypes import DType
-from weightsmith.core.errors import BadFileError
+from weightsmith.core.errors import DAMAGED, BadFileError
 from weightsmith.core.sources import Source
 from weightsmith.core.tensor import Shape, Stored, Tensor
 from weightsmith.formats.pytorch.inflating import bookmark_spacing
 from weightsmith.formats.pytorch.legacy import LOAD_FROM_BYTES
 from weightsmith.formats.pytorch.members import Deflated, enforce_expansion
-from weightsmith.formats.pytorch.pickles import DAMAGED, Global, StandIn, maker_of, pairs
+from weightsmith.formats.pytorch.objects import Global, StandIn, maker_of, pairs
 from weightsmith.formats.pytorch.storages import DTYPES, Part, Storage, is_count
 
 _PARAMETER = Global("torch.nn.parameter", "Parameter")

@@ -9,15 +9,15 @@ from typing import Any, NoReturn
 
 from weightsmith.core import limits
 from weightsmith.core.checkpoint import Finding
-from weightsmith.core.errors import BadFileError
+from weightsmith.core.errors import DAMAGED, UNFINISHED, BadFileError
 from weightsmith.core.sources import Source
 from weightsmith.formats.pytorch.contents import Contents
 from weightsmith.formats.pytorch.members import Member, data_start, list_members
-from weightsmith.formats.pytorch.pickles import DAMAGED, Global, Unpickler, refuse_zero_tail
+from weightsmith.formats.pytorch.objects import Global
+from weightsmith.formats.pytorch.pickles import Unpickler, refuse_zero_tail
 from weightsmith.formats.pytorch.storages import WIDTHS, Storage, Storages
 
 _PICKLE = "data.pkl"
-_RESUME = "The download or copy did not finish. Resume it, or download the file again."
 
 
 def read(source: Source, unpickler: Unpickler) -> Contents:
@@ -95,7 +95,7 @@ def _refuse_unfinished(source: Source, expected: int) -> NoReturn:
     if source.size >= expected:
         refuse_zero_tail(source, "its zip directory")
         problem = f"the file is cut short or damaged: its zip directory is not in the {source.size:,} bytes present"
-    raise BadFileError(source.name, problem, _RESUME, "truncated")
+    raise BadFileError(source.name, problem, UNFINISHED, "truncated")
 
 
 def _declarations(members: Mapping[str, Member]) -> Callable[[Global], frozenset[str] | None]:

@@ -61,7 +61,7 @@ def _take_tokenizer(checkpoint: Checkpoint) -> tuple[Checkpoint, dict[str, Field
         fields = gguf_tokenizer.fields(checkpoint[_TOKENIZER].tobytes())
     except ValueError as error:
         raise RefusedError(
-            f"{checkpoint.origin.path}: the tokenizer in {_TOKENIZER} cannot be read ({error}). "
+            f"{checkpoint.label}: the tokenizer in {_TOKENIZER} cannot be read ({error}). "
             f"Download the file again, or leave it out with --exclude {_TOKENIZER}."
         ) from error
     tensors = {name: tensor for name, tensor in checkpoint.items() if name != _TOKENIZER}

@@ -35,7 +35,7 @@ def _by_file(checkpoint: Checkpoint) -> tuple[Checkpoint, list[str]]:
     if identity.kind == "lora" or not identity.parts:
         what = "a LoRA" if identity.kind == "lora" else "no model that weightsmith knows"
         advice = "`weightsmith convert` takes part of it with --keep or --include."
-        raise RefusedError(f"{checkpoint.origin.path} is {what}, so it has no networks to split. {advice}")
+        raise RefusedError(f"{checkpoint.label} is {what}, so it has no networks to split. {advice}")
     stems = _stems(identity)
     places = {part: _within(stem, in_own_file(part, identity)) for part, stem in stems.items()}
     model = placed(checkpoint, identity, places)

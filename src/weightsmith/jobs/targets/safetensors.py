@@ -44,7 +44,7 @@ def _stored_values(checkpoint: Checkpoint) -> list[dict[str, Tensor]]:
     seen: set[str] = set()
     for name in (name for stored in values for name in stored):
         if name in seen:
-            raise RefusedError(f"{checkpoint.origin.path}: two tensors would be written as {name}. Exclude one.")
+            raise RefusedError(f"{checkpoint.label}: two tensors would be written as {name}. Exclude one.")
         seen.add(name)
     return values
 
