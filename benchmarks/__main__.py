@@ -16,7 +16,7 @@ from benchmarks import jobs
 from benchmarks.harness import WEIGHTSMITH, Bench, measure, measure_api, warm_up
 
 GROUPS = [module.name for module in pkgutil.iter_modules(jobs.__path__)]
-SLOW_SECONDS = 8
+SLOW_SECONDS = 10
 """A run that takes longer is not repeated: its noise is small beside it."""
 
 
@@ -26,8 +26,7 @@ def best_of(run, case, bench, repeats):
     while len(found) < repeats and not any(each[0] > SLOW_SECONDS for each in found):
         bench.clear_outputs()
         case.before()
-        if not found:
-            warm_up(case)
+        warm_up(case)
         found.append(run())
     bench.clear_outputs()
     return min(found)
@@ -35,7 +34,7 @@ def best_of(run, case, bench, repeats):
 
 def time_case(case, bench, repeats):
     seconds, megabytes = best_of(lambda: measure([WEIGHTSMITH, *case.command], case.code), case, bench, repeats)
-    api = best_of(lambda: [measure_api(case.api)], case, bench, 1)[0] if case.api else None
+    api = best_of(lambda: [measure_api(case.api)], case, bench, repeats)[0] if case.api else None
     peers = {}
     for name, command in case.peers.items():
         peer_seconds, peer_megabytes = best_of(lambda command=command: measure(command), case, bench, repeats)

@@ -1,3 +1,4 @@
+import os
 import platform
 
 import gguf
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from weightsmith.codecs.blocks import arrays, packing, search
-from weightsmith.codecs.kernels import compiling, processor
+from weightsmith.codecs.kernels import compiling, keeping, processor
 from weightsmith.codecs.kernels.compiling import Kernel
 from weightsmith.codecs.kernels.lanes import WIDTH, spread
 from weightsmith.codecs.kernels.memory import Variable, repeat
@@ -63,6 +64,19 @@ def test_damaged_code_is_never_run(kept, damage):
     path.write_bytes(damage(whole))
     check_running_sums()
     assert path.read_bytes() == whole
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX's owners and modes")
+@pytest.mark.parametrize("loose", ["mode", "owner"])
+def test_code_that_another_user_could_have_written_is_never_run(kept, loose, monkeypatch):
+    keeping.keep(b"key", b"code")
+    assert keeping.recall(b"key") == b"code"
+    (path,) = kept.iterdir()
+    if loose == "mode":
+        path.chmod(0o664)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+    assert keeping.recall(b"key") is None
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(kept):

@@ -87,7 +87,7 @@ class _Crew:
 
     def run(self, threads: int | None) -> None:
         others = [threading.Thread(target=self._work, daemon=True) for _ in range(thread_count(threads) - 1)]
-        _warm_allocator()
+        warm_allocator()
         with _one_blas_thread():
             try:
                 for thread in others:
@@ -126,9 +126,11 @@ class _Crew:
                 return
 
 
-def _warm_allocator() -> None:
-    # glibc hands freed chunk-sized blocks back to the system, and each new one then costs page faults.
-    # Once it has freed one larger block, it keeps them. The zeroed pages are never touched.
+def warm_allocator() -> None:
+    """glibc hands freed blocks of a chunk's or a header's size back to the system, and new ones cost page faults.
+
+    Once it has freed one larger block, it keeps them. The zeroed pages are never touched.
+    """
     bytes(16 * 2**20)
 
 

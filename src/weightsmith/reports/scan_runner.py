@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from weightsmith.core.remote_names import shown_path
-from weightsmith.core.workers import Progress
+from weightsmith.core.workers import Progress, warm_allocator
 from weightsmith.jobs.executors import attempts, explain
 from weightsmith.jobs.options import OpenOptions, is_default
 from weightsmith.reports.scan_cache import Cache
@@ -97,6 +97,7 @@ def _set_up_worker() -> None:
 
 
 def _each(function: Function, options: OpenOptions, part: Sequence[Model]) -> list[Record]:
+    warm_allocator()
     results = attempts(lambda model: function(model, options), part)
     return [_failure(model, result) if isinstance(result, Exception) else result for model, result in results]
 

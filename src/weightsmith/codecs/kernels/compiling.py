@@ -12,7 +12,6 @@ import hashlib
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,9 @@ import llvmlite
 import numpy as np
 from llvmlite import binding, ir
 
-from weightsmith.codecs.kernels import processor
+from weightsmith.codecs.kernels import keeping, processor
 from weightsmith.codecs.kernels.lanes import BUILDER
 from weightsmith.codecs.kernels.memory import POINTER, SIZE, Index, Memory
-from weightsmith.core import staging
-from weightsmith.core.cache_folder import cache_folder
-from weightsmith.core.errors import RefusedError
 from weightsmith.core.tensor import Array
 
 _ENTRY = "kernel"
@@ -102,14 +98,8 @@ def _sources(module: str) -> bytes:
 def _machine_code(function: Callable[..., None], kinds: tuple[Any, ...]) -> bytes:
     made_of = function.__qualname__, kinds, _sources(function.__module__)
     key = repr((made_of, llvmlite.__version__, processor.host())).encode()
-    path = cache_folder() / "kernels" / hashlib.sha256(key).hexdigest()[:32]
-    with suppress(OSError):
-        seal, code = (kept := path.read_bytes())[:32], kept[32:]
-        if seal == hashlib.sha256(key + code).digest():  # Damaged code could give wrong numbers.
-            return code
-    code = _compiled(function, kinds)
-    with suppress(RefusedError), staging.staged([path], force=True) as (file,):
-        file.write(hashlib.sha256(key + code).digest() + code)
+    if (code := keeping.recall(key)) is None:
+        keeping.keep(key, code := _compiled(function, kinds))
     return code
 
 
