@@ -82,6 +82,13 @@ def test_16_bit_values_give_the_blocks_of_their_float32(name, dtype):
     np.testing.assert_array_equal(arrays.encode(values, name).data, arrays.encode(values.astype(np.float32), name).data)
 
 
+@pytest.mark.parametrize("name", ["Q8_0", "Q4_0", "Q5_0"])
+def test_negated_values_decode_as_the_negation(name):
+    values = samples()[0]
+    plus, minus = (reference(arrays.encode(each, name).data, name) for each in (values, -values))
+    np.testing.assert_array_equal(minus, -plus)
+
+
 @every_type
 def test_zeros_stay_zero(name):
     values = samples()[0][:1024].copy()

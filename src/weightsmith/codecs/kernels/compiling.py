@@ -83,8 +83,8 @@ def _compiled(function: Callable[..., None], kinds: tuple[Any, ...]) -> bytes:
     machine, module = _machine(), binding.parse_assembly(_traced(function, kinds))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
-    passes.getModulePassManager().run(module, passes)
+    # LLVM's optimiser is left out. It gains a tenth on code that is vectorised already, and that of LLVM 20 gives
+    # wrong scales, by taking |x| > 0 to mean that x is positive.
     return bytes(machine.emit_object(module))
 
 
