@@ -1,6 +1,7 @@
-"""Quantising, against ggml where GGML_LIBRARY names it, and against torch scripts."""
+"""Quantising, against ggml where GGML_LIBRARY names it, stable-diffusion.cpp if it is installed, and torch."""
 
 import os
+from importlib.util import find_spec
 
 from benchmarks.harness import Case, peer
 
@@ -26,6 +27,8 @@ def cases(bench):
 def _blocks(bench, title, source, dtype, threads):
     out = bench.out / "out.gguf"
     peers = {"ggml": peer("ggml_quantise.py", source, out, dtype, threads)} if "GGML_LIBRARY" in os.environ else {}
+    if title == "Flux" and dtype in ("q4_k", "q8_0", "q4_0") and find_spec("stable_diffusion_cpp"):
+        peers["sd.cpp"] = peer("sdcpp_convert.py", source, out, dtype)
     return _case(f"{dtype}, {title}", source, out, dtype, peers, GOALS[dtype], threads)
 
 
