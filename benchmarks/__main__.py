@@ -26,7 +26,8 @@ def best_of(run, case, bench, repeats):
     while len(found) < repeats and not any(each[0] > SLOW_SECONDS for each in found):
         bench.clear_outputs()
         case.before()
-        warm_up(case)
+        if not found:
+            warm_up(case)
         found.append(run())
     bench.clear_outputs()
     return min(found)
