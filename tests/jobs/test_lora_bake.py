@@ -12,6 +12,7 @@ from tests import models
 from tests.loras import DENOISERS, assert_close, baked, in_diffusers_names, pair, randn, trained
 from tests.models import write
 from weightsmith.codecs import quantisers
+from weightsmith.lora.bake import Baked
 
 pytestmark = pytest.mark.usefixtures("in_tmp")
 PEFT_SUFFIXES = ("lora_A", "lora_B")
@@ -165,9 +166,9 @@ def test_the_output_has_triggers_and_a_recipe_without_paths(samples):
     assert samples.name not in json.dumps(record["metadata"])
 
 
-def test_a_bake_to_plain_fp8_tries_each_weight_once(samples, monkeypatch):
+def test_a_bake_to_plain_fp8_tries_each_baked_weight_once(samples, monkeypatch):
     tried, try_cast = [], quantisers.try_cast
     monkeypatch.setattr(quantisers, "try_cast", lambda tensor, dtype: tried.append(tensor) or try_cast(tensor, dtype))
     lora = write(pair(f"diffusion_model.{QKV}", 768, 256)[0], "lora.safetensors")
     ws.bake_lora(samples / "flux.safetensors", [lora], "out.safetensors", dtype="fp8_e4m3")
-    assert len(tried) == len(set(tried)) > 0
+    assert sum(isinstance(tensor, Baked) for tensor in tried) == 1

@@ -29,7 +29,7 @@ MOST_FP8_ERROR = 0.1
 _WORST_LISTED = 10
 _STATISTICS = ("running_mean", "running_var")
 
-_trials: WeakKeyDictionary[Tensor, dict[DType, quantisers.Trial]] = WeakKeyDictionary()
+_trials: WeakKeyDictionary[casts.Rounded, dict[DType, quantisers.Trial]] = WeakKeyDictionary()
 """A bake asks how its weights will be stored before it saves them, and each trial is a pass over a tensor."""
 
 
@@ -175,7 +175,7 @@ class _Casting:
 
 
 def _trial(tensor: Tensor, dtype: DType) -> quantisers.Trial:
-    known = _trials.setdefault(tensor, {})
+    known = _trials.setdefault(tensor, {}) if isinstance(tensor, casts.Rounded) else {}
     if dtype not in known:
         known[dtype] = quantisers.try_cast(tensor, dtype)
     return known[dtype]

@@ -26,7 +26,7 @@ CHUNK = 1 << 18
 class Tensor(ABC):
     """Subclasses set `dtype` and `shape` and implement `read`, which any thread may call at any time."""
 
-    __slots__ = ("__weakref__", "dtype", "shape")
+    __slots__ = ("dtype", "shape")
     dtype: DType
     shape: Shape
 
