@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from weightsmith.architectures.schema import DENOISER_PREFIX
+
 # Names that only a whole model uses may follow any outer prefix; the short ones must lead.
 _COMPONENT_PREFIX = re.compile(
     r"(?P<denoiser>(?:[^.]+\.){0,4}?diffusion_model\.|unet\.)"
@@ -14,7 +16,7 @@ _COMPONENT_PREFIX = re.compile(
     r"|embedder\.model\.visual)\.)"
 )
 
-WRAPPERS = ("model.diffusion_model.", "diffusion_model.", "unet.", "transformer.", "net.", "model.")
+WRAPPERS = (DENOISER_PREFIX, "diffusion_model.", "unet.", "transformer.", "net.", "model.")
 """What tools put before a denoiser's names. The last three also lead the names of unrelated models."""
 
 

@@ -1,6 +1,5 @@
 """The SHA-256 of a file's data, taken while its chunks are still being written, in any order."""
 
-import hashlib
 import threading
 from collections.abc import Callable
 
@@ -11,6 +10,8 @@ class Digest:
     """Hashes from `start` on. `read(offset, count)` gives back what has been written."""
 
     def __init__(self, start: int, read: Callable[[int, int], bytes]) -> None:
+        import hashlib  # Every command imports the writer, and few of them hash.
+
         self._sha, self._read, self._busy = hashlib.sha256(), read, threading.Lock()
         self._hashed = self._unbroken = start
         self._ends: dict[int, int] = {}

@@ -19,7 +19,6 @@ _ELEMENTS = {
     "float16": ir.IntType(16),
     "bfloat16": ir.IntType(16),
     "uint8": ir.IntType(8),
-    "int8": ir.IntType(8),
 }
 
 Offset: TypeAlias = "Index | int"
